@@ -1,0 +1,149 @@
+// The contract between the drivers in ops/ and a variant's kernels; docs/architecture.md has the diagrams.
+// Every stride and offset is in bytes. Kernels allocate nothing and touch only what is described here.
+#pragma once
+
+#include "kernels/tensor/table.h"
+#include "kernels/types.h"
+
+namespace uif::kernels {
+
+using std::byte;
+
+// Turns a sum into clamp(sum * scale + bias + residual * residual_scale); a null term is left out.
+// The arrays hold the result's type. `scale` and `bias` are readable up to a whole number of vectors.
+struct Epilogue {
+  const byte* scale;
+  const byte* bias;
+  const byte* residual;
+  int64_t residual_stride;
+  double residual_scale;
+  bool clamp;
+  double low, high;
+};
+
+// C[rows, columns] = partial + sum over taps and steps of A * B.
+// A step is one group of `k_group` neighbouring elements of A's row, and one row of a panel of B.
+struct Strip {
+  int64_t rows, columns;
+
+  // Row i of tap t starts at a + (row_offsets ? row_offsets[i] : i * a_stride) + tap_offsets[t].
+  const byte* a;
+  int64_t a_stride;
+  const int64_t* row_offsets;
+  const int64_t* tap_offsets;
+  int64_t taps, steps;  // steps a tap
+
+  // Panels of `panel_vectors` vectors, readable up to a whole number of vectors.
+  const byte* b;
+  int64_t b_stride, panel_stride;
+  int panel_vectors;
+  const byte* next_b;  // a block shaped like b, to prefetch meanwhile, or null
+
+  const byte* partial;  // sums so far, readable up to a whole number of vectors, or null
+  int64_t partial_stride;
+  byte* c;
+  int64_t c_stride;
+  const Epilogue* epilogue;  // null stores the bare sums
+};
+using Multiply = void (*)(const Strip&);
+
+constexpr int kMaxPanelVectors = 4;
+constexpr int kMaxLanes = 16;
+
+// One way of multiplying: its operand types and tile shapes.
+struct Engine {
+  Multiply multiply;  // null where the variant has no such engine
+  DType a, b, sum;
+  int k_group, lanes;
+  int panel_vectors;                    // the best panel width
+  int tile_rows[kMaxPanelVectors + 1];  // by panel width; 0 where that width is not built
+  // By B's stored type: the same product, widening B as it is loaded. For few rows, where memory is the limit.
+  Multiply multiply_narrow[kDTypeCount];
+};
+
+// C[rows, columns] = A * transpose(B), both with contiguous rows of `depth` elements.
+struct Dots {
+  int64_t rows, columns, depth;
+  const byte* a;
+  int64_t a_stride;
+  const byte* b;
+  int64_t b_stride;
+  byte* c;
+  int64_t c_stride;
+};
+
+// One output row of a depthwise convolution. Taps that fall outside the input are skipped.
+struct DepthwiseRow {
+  const byte* const* input_rows;  // one for each kernel row; null outside the input
+  int64_t kernel_rows, kernel_width, stride, dilation;
+  int64_t input_width, input_stride;
+  int64_t first_column;  // under the first output's first tap; negative in the padding
+  int64_t width, channels;
+  const byte* weights;  // [vector of channels][tap][lane]
+  byte* out;
+  int64_t out_stride;
+  const Epilogue* epilogue;
+};
+
+struct FloatKernels {
+  Engine engine;
+  void (*dots)(const Dots&);
+  void (*depthwise)(const DepthwiseRow&);
+  // In place, on `rows` rows of `count` contiguous elements.
+  void (*activate)(const Activation&, byte* data, int64_t stride, int64_t rows, int64_t count);
+};
+
+// F(outputs, taps) on one axis; it takes outputs + taps - 1 points.
+struct WinogradAxis {
+  int outputs, taps;
+};
+
+// A row of tiles: float32 pixels on one side, one plane for each pair of points on the other.
+struct WinogradRow {
+  int64_t tiles, channels;
+  byte* pixels;  // the first tile's corner, which may lie outside the image
+  int64_t row_stride, pixel_stride;
+  int64_t top, bottom, left, right;  // the image's bounds, counted from that corner
+  byte* planes;                      // channels are padded to a whole number of vectors
+  int64_t plane_stride, tile_stride;
+};
+
+struct WinogradKernels {
+  WinogradAxis height, width;
+  void (*to_planes)(const WinogradRow&);
+  // Sets non_finite[tile] and returns whether any is set. The residual's rows are `residual_row_stride` apart.
+  bool (*to_pixels)(const WinogradRow&, const Epilogue&, int64_t residual_row_stride, bool* non_finite);
+};
+constexpr int kWinogradForms = 9;
+
+// `rows` rows of `count` contiguous elements on both sides.
+struct Rows {
+  const byte* from;
+  int64_t from_stride;
+  byte* to;
+  int64_t to_stride;
+  int64_t rows, count;
+};
+using Convert = void (*)(const Rows&, Quantization);
+
+struct CopyKernels {
+  void (*move)(const Rows&);          // `count` is in bytes
+  void (*transpose[4])(const Rows&);  // by log2 of the element size: to[j][i] = from[i][j]
+  Convert to_float[kDTypeCount];      // 8-bit types are dequantized
+  Convert from_float[kDTypeCount];    // 8-bit types are quantized
+  Convert to_i16[2];                  // from i8, u8: subtracts the zero point
+  Convert shift_bytes;                // subtracts the zero point, modulo 256
+};
+
+struct KernelTable {
+  const char* name;
+  FloatKernels f32, f64;
+  Engine i16;   // 8-bit operands, widened so that every pairing is exact
+  Engine i8;    // four bytes a lane, where the CPU has that without saturation
+  Engine bf16;  // pairs of bfloat16
+  WinogradKernels winograd[kWinogradForms];
+  CopyKernels copy;
+  TensorKernels tensor;
+};
+
+}  // namespace uif::kernels

@@ -1,0 +1,8 @@
+// Kernels for the operators around a model's convolutions.
+#pragma once
+
+namespace uif::kernels {
+
+struct TensorKernels {};
+
+}  // namespace uif::kernels

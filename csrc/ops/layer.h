@@ -1,0 +1,66 @@
+// Convolution with prepared weights. A linear layer is the 1x1 case, with its rows on any pixel axes.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/view.h"
+
+namespace uif::ops {
+
+enum class Algorithm { automatic, direct, winograd, measure };
+
+struct LayerSpec {
+  // (out channels, depth, height, width, in channels / groups); when transposed,
+  // (in channels, depth, height, width, out channels / groups).
+  View weights;
+  ChannelQuantization quantization;  // weights.quantization is not read
+  Vector bias;
+  int64_t groups = 1;
+  Spatial stride{1, 1, 1}, dilation{1, 1, 1};
+  bool transposed = false;
+  Activation activation;
+  Algorithm algorithm = Algorithm::automatic;
+  bool single_use = false;  // the plan then counts the cost of preparing weights
+};
+
+// out = activation(convolution(x) + bias + residual); ops/matmul.h has the rules for types and overlap.
+// `out` sets the output's size, and so the padding after. Padding is zero, or x's zero point.
+// The caller has checked the shapes, and that sizes, strides, dilations and padding are below 2^40.
+struct LayerCall {
+  View x, residual, out;
+  Spatial padding_before{};  // when transposed, what is cut from the start of the output
+};
+
+struct Plan {
+  struct Candidate {
+    std::string algorithm;
+    double cycles;  // estimated, on one core
+  };
+  std::string algorithm;  // "pointwise", "indirect", "few_channels", "depthwise" or "winograd"
+  std::string detail;     // such as "F(4x4,3x3)"
+  std::string reason;
+  std::vector<Candidate> candidates;
+};
+
+// Owns its weights, packed, and packs them again when the variant or the input's type calls for it.
+// Every method may be called from several threads at once.
+class Layer {
+ public:
+  explicit Layer(const LayerSpec& spec);
+  ~Layer();
+
+  // Throws std::bad_alloc, or std::invalid_argument where Algorithm::winograd does not apply.
+  void run(const LayerCall& call) const;
+  // Reads only the call's shapes and types.
+  Plan plan(const LayerCall& call) const;
+  // Writes the weights back, bit for bit, to a view with the shape and type that they came in.
+  void read_weights(const View& to) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace uif::ops
