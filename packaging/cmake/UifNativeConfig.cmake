@@ -1,0 +1,89 @@
+# Builds code once for each CPU variant, with the matching run-time check. See docs/your-package.md.
+#
+#   uif_add_variants(<target> SOURCES <file>... [VARIANTS <name>...] [ENVIRONMENT <variable>]
+#                    [MANIFEST <file>] [COMPILE_OPTIONS <option>...])
+#
+# Whatever else is defined here is private.
+
+if(CMAKE_VERSION VERSION_LESS 3.21)
+  message(FATAL_ERROR "UifNative needs CMake 3.21 or newer; this is ${CMAKE_VERSION}.")
+endif()
+include_guard(GLOBAL)
+cmake_policy(PUSH)
+cmake_policy(VERSION 3.21)
+
+include("${CMAKE_CURRENT_LIST_DIR}/UifToolchain.cmake")
+
+# Reads the manifest for `target`, and gives it <uif_native/dispatch.h>. A macro, because it takes arg_MANIFEST,
+# arg_VARIANTS and arg_ENVIRONMENT from its caller and leaves there UIF_VARIANTS, UIF_FLAGS_<variant>,
+# UIF_BASELINE_FLAGS, uif_python, uif_generated and uif_includes.
+macro(_uif_read_manifest target)
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "${CMAKE_CURRENT_FUNCTION}: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+  cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH uif_root)
+  if(NOT arg_MANIFEST)
+    set(arg_MANIFEST "${uif_root}/variants.json")
+  endif()
+  cmake_path(ABSOLUTE_PATH arg_MANIFEST)
+  set(uif_generated "${CMAKE_CURRENT_BINARY_DIR}/${target}.uif")
+  set(uif_includes "${uif_root}/include" "${uif_generated}")
+  _uif_find_python(uif_python)
+  _uif_describe_compiler(uif_arch uif_flag_style)
+  execute_process(
+    COMMAND "${uif_python}" "${uif_root}/cmake/read_manifest.py" "${arg_MANIFEST}" "${uif_generated}"
+            --arch "${uif_arch}" --flag-style ${uif_flag_style} "--environment=${arg_ENVIRONMENT}"
+            --variants ${arg_VARIANTS}
+    RESULT_VARIABLE uif_failed ERROR_VARIABLE uif_error)
+  if(uif_failed)
+    message(FATAL_ERROR "${CMAKE_CURRENT_FUNCTION}(${target}): ${uif_error}")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
+               "${arg_MANIFEST}" "${uif_root}/cmake/read_manifest.py")
+  include("${uif_generated}/variants.cmake")
+  _uif_baseline_flags(UIF_BASELINE_FLAGS "${uif_arch}" ${UIF_FEATURE_MACROS})
+  foreach(uif_variant IN LISTS UIF_VARIANTS)
+    _uif_spell_flags(UIF_FLAGS_${uif_variant})
+  endforeach()
+  message(STATUS "${target}: variants for ${uif_arch}: ${UIF_VARIANTS}")
+endmacro()
+
+# Compiles SOURCES once a variant, with UIF_VARIANT defined as its name, and links them all into `target`.
+# In a source's name, <variant> stands for the row's "source", or else its name.
+function(uif_add_variants target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ENVIRONMENT;MANIFEST" "SOURCES;VARIANTS;COMPILE_OPTIONS")
+  if(NOT arg_SOURCES)
+    message(FATAL_ERROR "uif_add_variants(${target}) needs SOURCES: the files to compile once a variant.")
+  endif()
+  _uif_read_manifest(${target})
+  target_include_directories(${target} PUBLIC "$<BUILD_INTERFACE:${uif_includes}>")
+  target_compile_features(${target} PUBLIC cxx_std_17)
+  target_compile_options(${target} PUBLIC ${UIF_BASELINE_FLAGS})
+  set_target_properties(${target} PROPERTIES
+    UIF_VARIANTS "${UIF_VARIANTS}" UIF_GPU_ARCHITECTURES "${UIF_GPU_ARCHITECTURES}")
+
+  foreach(variant IN LISTS UIF_VARIANTS)
+    set(objects ${target}_${variant})
+    string(REPLACE "<variant>" "${UIF_SOURCE_${variant}}" sources "${arg_SOURCES}")
+    if(UIF_SKIP_ABSENT AND NOT EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${sources}")
+      set(sources "${uif_generated}/absent.cpp")
+      file(CONFIGURE OUTPUT "${sources}" CONTENT
+           "namespace uif::kernels { struct KernelTable; namespace UIF_VARIANT { void install(KernelTable&) {} } }\n")
+    endif()
+    add_library(${objects} OBJECT ${sources})
+    set_target_properties(${objects} PROPERTIES
+      POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF
+      C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
+    target_compile_features(${objects} PRIVATE cxx_std_17)
+    target_include_directories(${objects} PRIVATE "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
+    target_compile_definitions(${objects} PRIVATE
+      "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>" UIF_VARIANT=${variant})
+    # Link-time optimisation would mix the variants' code after the check for leaks.
+    target_compile_options(${objects} PRIVATE
+      "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" ${arg_COMPILE_OPTIONS} ${UIF_FLAGS_${variant}}
+      "$<IF:$<CXX_COMPILER_ID:MSVC>,/GL-;/Zc:inline,-fno-lto>")
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+  endforeach()
+endfunction()
+
+cmake_policy(POP)

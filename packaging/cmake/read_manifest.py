@@ -1,0 +1,136 @@
+"""Turn the manifest's rows into compiler flags (for CMake) and run-time checks (for dispatch.h).
+
+Both come from one resolved list of features, so a flag can never be given without its check.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Features = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    parent: str | None
+    source: str
+    features: list[str]  # Everything that the compiler may use, in the manifest's order.
+
+
+def with_implied(names: list[str], features: Features, msvc: bool) -> list[str]:
+    found: set[str] = set()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name not in features:
+            sys.exit(f"unknown feature {name!r}; the manifest defines {', '.join(features)}")
+        if name not in found:
+            found.add(name)
+            pending += features[name].get("implies", [])
+            pending += features[name].get("msvc_implies", []) if msvc else []
+    return [name for name in features if name in found]
+
+
+def resolve(rows: list[dict[str, Any]], features: Features, msvc: bool) -> dict[str, Variant]:
+    variants: dict[str, Variant] = {}
+    for row in rows:
+        name, parent = row["name"], row["parent"]
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or name in variants:
+            sys.exit(f"the variant name {name!r} must be unique, and a lower-case C identifier")
+        if parent is not None and parent not in variants:
+            sys.exit(f"the parent of {name!r}, {parent!r}, must come before it in the manifest")
+        wanted = row["features"] + (variants[parent].features if parent else [])
+        variants[name] = Variant(name, parent, row.get("source", name), with_implied(wanted, features, msvc))
+    return variants
+
+
+def choose(manifest: dict[str, Any], arch: str, wanted: list[str], msvc: bool) -> list[Variant]:
+    known = dict.fromkeys(row["name"] for rows in manifest["variants"].values() for row in rows)
+    for name in wanted:
+        if name not in known:
+            sys.exit(f"unknown variant {name!r}; the manifest defines {', '.join(known)}")
+    rows = manifest["variants"].get(arch, [{"name": "baseline", "parent": None, "features": []}])
+    variants = resolve(rows, manifest["features"].get(arch, {}), msvc)
+    chosen = [variant for variant in variants.values() if not wanted or variant.name in wanted]
+    if not chosen:
+        sys.exit(f"none of {', '.join(wanted)} is a variant for {arch}; add one of {', '.join(variants)}")
+    return chosen
+
+
+def flags(variant: Variant, features: Features, msvc: bool) -> list[str]:
+    """One entry a flag; `a|b` lists spellings, of which CMake takes the first that the compiler accepts."""
+    if msvc:
+        return [features[name]["msvc"] for name in variant.features if "msvc" in features[name]][-1:]
+    return ["|".join(features[name].get("spellings", [f"-m{name}"])) for name in variant.features]
+
+
+def cmake_text(variants: list[Variant], features: Features, gpus: list[str], msvc: bool) -> str:
+    macros = [row.get("macro", f"__{name.upper().replace('.', '_')}__") for name, row in features.items()]
+    values = {
+        "UIF_VARIANTS": [variant.name for variant in variants],
+        "UIF_FEATURE_MACROS": macros,
+        "UIF_GPU_ARCHITECTURES": gpus,
+    }
+    for variant in variants:
+        values[f"UIF_FLAGS_{variant.name}"] = flags(variant, features, msvc)
+        values[f"UIF_SOURCE_{variant.name}"] = [variant.source]
+    return "".join(f'set({key} "{";".join(items)}")\n' for key, items in values.items())
+
+
+def header_text(variants: list[Variant], features: Features, environment: str) -> str:
+    if len(features) > 64:
+        sys.exit(f"a manifest may define 64 features for an architecture, not {len(features)}")
+    names = [variant.name for variant in variants]
+    feature_rows = [
+        f'{{"{name}", Word::{row["word"]}, {row["bit"]}, {row.get("xcr0", 0)}}},'
+        for name, row in features.items()
+    ]
+    variant_rows = []
+    for variant in variants:
+        mask = sum(1 << bit for bit, name in enumerate(features) if name in variant.features)
+        parent = names.index(variant.parent) if variant.parent in names else -1
+        variant_rows.append(f'{{"{variant.name}", {parent}, {mask:#x}}},')
+    macros = {
+        f'UIF_ENVIRONMENT "{environment}"': [],
+        f"UIF_FEATURE_COUNT {len(features)}": [],
+        "UIF_FEATURE_ROWS": feature_rows,
+        "UIF_VARIANT_ROWS": variant_rows,
+        "UIF_FOR_EACH_VARIANT(X, ...)": [f"X({name}, __VA_ARGS__)" for name in names],
+    }
+    lines = [" \\\n  ".join([f"#define {head}", *body]) for head, body in macros.items()]
+    return "// Generated from the variant manifest.\n#pragma once\n" + "\n".join(lines) + "\n"
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--arch", required=True)
+    parser.add_argument("--flag-style", choices=["gnu", "msvc"], required=True)
+    parser.add_argument("--environment", default="")
+    parser.add_argument("--variants", nargs="*", default=[])
+    args = parser.parse_args()
+    manifest = json.loads(args.manifest.read_text(encoding="utf-8"))
+    msvc = args.flag_style == "msvc"
+    features = manifest["features"].get(args.arch, {})
+    variants = choose(manifest, args.arch, args.variants, msvc)
+    gpus = manifest.get("gpu_architectures", [])
+    write_if_changed(args.output / "variants.cmake", cmake_text(variants, features, gpus, msvc))
+    write_if_changed(args.output / "uif_native/manifest.h", header_text(variants, features, args.environment))
+
+
+if __name__ == "__main__":
+    main()

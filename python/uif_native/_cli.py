@@ -1,0 +1,55 @@
+"""The ``uif-native`` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from . import __version__
+
+# Each module has add_arguments(parser) and main(args), and is imported only when its command is given.
+_COMMANDS = {
+    "cpuinfo": ("uif_native.cpuinfo", "show the CPU, the variant chosen for it, and why"),
+    "bench": ("uif_native._bench", "time each usable variant beside NumPy"),
+    "audit": ("uif_native._audit.command", "find out which CPUs a wheel or library will crash on"),
+    "run": ("uif_native._run", "run an ONNX model"),
+}
+
+
+def _run(argv: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog="uif-native", description="Fast GEMM and convolution in one portable wheel."
+    )
+    parser.add_argument("--version", action="version", version=f"uif-native {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    command = None
+    for name, (module, summary) in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        if argv and argv[0] == name:
+            command = import_module(module)
+            command.add_arguments(subparser)
+    args = parser.parse_args(argv)
+    if command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    return int(command.main(args))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        status = _run(sys.argv[1:] if argv is None else argv)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `uif-native cpuinfo | head`; Python would flush and fail again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
+        if sys.flags.dev_mode:  # python -X dev -m uif_native ... shows the traceback.
+            raise
+        print(f"uif-native: {str(error) or type(error).__name__}", file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,5 @@
+from . import runtime as runtime
+
+version: str
+compiler: str
+build_type: str
