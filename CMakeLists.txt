@@ -42,7 +42,7 @@ target_include_directories(uif_core PUBLIC csrc)
 target_link_libraries(uif_core PUBLIC Threads::Threads)
 target_compile_options(uif_core PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O3>)
 uif_add_variants(uif_core SOURCES csrc/kernels/isa/<variant>.cpp VARIANTS ${UIF_ONLY_VARIANTS}
-                 ENVIRONMENT UIF_NATIVE_VARIANT)
+                 ENVIRONMENT UIF_NATIVE_VARIANT EXPORTS install)
 get_target_property(UIF_HIP_ARCHITECTURES uif_core UIF_GPU_ARCHITECTURES)
 
 if(UIF_PYTHON)
@@ -84,9 +84,10 @@ if(UIF_PYTHON)
   # What other packages build with: the same files, in the same layout.
   install(DIRECTORY packaging/include DESTINATION uif_native/share/UifNative)
   install(FILES packaging/variants.json DESTINATION uif_native/share/UifNative)
-  install(FILES packaging/cmake/UifNativeConfig.cmake packaging/cmake/UifToolchain.cmake
-                packaging/cmake/read_manifest.py
-          DESTINATION uif_native/share/UifNative/cmake)
+  set(module_files UifNativeConfig.cmake UifExtension.cmake UifToolchain.cmake
+                   check_leaks.py launcher.cpp object_file.py read_manifest.py)
+  list(TRANSFORM module_files PREPEND packaging/cmake/)
+  install(FILES ${module_files} DESTINATION uif_native/share/UifNative/cmake)
 endif()
 
 include(packaging/cmake/Hip.cmake OPTIONAL)

@@ -1,7 +1,9 @@
 # Builds code once for each CPU variant, with the matching run-time check. See docs/your-package.md.
 #
 #   uif_add_variants(<target> SOURCES <file>... [VARIANTS <name>...] [ENVIRONMENT <variable>]
-#                    [MANIFEST <file>] [COMPILE_OPTIONS <option>...])
+#                    [MANIFEST <file>] [COMPILE_OPTIONS <option>...] [EXPORTS <name>...])
+#   uif_add_extension_variants(<target> DESTINATION <folder> [VARIANTS <name>...] [ENVIRONMENT <variable>]
+#                              [MANIFEST <file>] [LIBRARIES <target>...])
 #
 # Whatever else is defined here is private.
 
@@ -13,13 +15,14 @@ cmake_policy(PUSH)
 cmake_policy(VERSION 3.21)
 
 include("${CMAKE_CURRENT_LIST_DIR}/UifToolchain.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/UifExtension.cmake")
 
 # Reads the manifest for `target`, and gives it <uif_native/dispatch.h>. A macro, because it takes arg_MANIFEST,
 # arg_VARIANTS and arg_ENVIRONMENT from its caller and leaves there UIF_VARIANTS, UIF_FLAGS_<variant>,
 # UIF_BASELINE_FLAGS, uif_python, uif_generated and uif_includes.
 macro(_uif_read_manifest target)
   if(arg_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "${CMAKE_CURRENT_FUNCTION}: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
+    message(FATAL_ERROR "${target}: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
   endif()
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH uif_root)
   if(NOT arg_MANIFEST)
@@ -36,7 +39,7 @@ macro(_uif_read_manifest target)
             --variants ${arg_VARIANTS}
     RESULT_VARIABLE uif_failed ERROR_VARIABLE uif_error)
   if(uif_failed)
-    message(FATAL_ERROR "${CMAKE_CURRENT_FUNCTION}(${target}): ${uif_error}")
+    message(FATAL_ERROR "${target}: ${uif_error}")
   endif()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
                "${arg_MANIFEST}" "${uif_root}/cmake/read_manifest.py")
@@ -51,7 +54,7 @@ endmacro()
 # Compiles SOURCES once a variant, with UIF_VARIANT defined as its name, and links them all into `target`.
 # In a source's name, <variant> stands for the row's "source", or else its name.
 function(uif_add_variants target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ENVIRONMENT;MANIFEST" "SOURCES;VARIANTS;COMPILE_OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ENVIRONMENT;MANIFEST" "SOURCES;VARIANTS;COMPILE_OPTIONS;EXPORTS")
   if(NOT arg_SOURCES)
     message(FATAL_ERROR "uif_add_variants(${target}) needs SOURCES: the files to compile once a variant.")
   endif()
@@ -62,6 +65,7 @@ function(uif_add_variants target)
   set_target_properties(${target} PROPERTIES
     UIF_VARIANTS "${UIF_VARIANTS}" UIF_GPU_ARCHITECTURES "${UIF_GPU_ARCHITECTURES}")
 
+  set(to_check "")
   foreach(variant IN LISTS UIF_VARIANTS)
     set(objects ${target}_${variant})
     string(REPLACE "<variant>" "${UIF_SOURCE_${variant}}" sources "${arg_SOURCES}")
@@ -74,16 +78,19 @@ function(uif_add_variants target)
     set_target_properties(${objects} PROPERTIES
       POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF
       C_VISIBILITY_PRESET hidden CXX_VISIBILITY_PRESET hidden)
-    target_compile_features(${objects} PRIVATE cxx_std_17)
+    target_compile_features(${objects} PRIVATE "$<TARGET_PROPERTY:${target},COMPILE_FEATURES>")
     target_include_directories(${objects} PRIVATE "$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>")
     target_compile_definitions(${objects} PRIVATE
-      "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>" UIF_VARIANT=${variant})
+      "$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>" UIF_VARIANT=${variant} UIF_VARIANT_NAME="${variant}")
     # Link-time optimisation would mix the variants' code after the check for leaks.
     target_compile_options(${objects} PRIVATE
       "$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>" ${arg_COMPILE_OPTIONS} ${UIF_FLAGS_${variant}}
       "$<IF:$<CXX_COMPILER_ID:MSVC>,/GL-;/Zc:inline,-fno-lto>")
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+    list(APPEND to_check --variant ${variant} $<TARGET_OBJECTS:${objects}>)
   endforeach()
+  add_custom_command(TARGET ${target} PRE_LINK COMMAND_EXPAND_LISTS VERBATIM
+    COMMAND "${uif_python}" -B "${uif_root}/cmake/check_leaks.py" --exports ${arg_EXPORTS} ${to_check})
 endfunction()
 
 cmake_policy(POP)

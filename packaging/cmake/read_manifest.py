@@ -71,11 +71,14 @@ def flags(variant: Variant, features: Features, msvc: bool) -> list[str]:
     return ["|".join(features[name].get("spellings", [f"-m{name}"])) for name in variant.features]
 
 
+def feature_macros(features: Features) -> list[str]:
+    return [row.get("macro", f"__{name.upper().replace('.', '_')}__") for name, row in features.items()]
+
+
 def cmake_text(variants: list[Variant], features: Features, gpus: list[str], msvc: bool) -> str:
-    macros = [row.get("macro", f"__{name.upper().replace('.', '_')}__") for name, row in features.items()]
     values = {
         "UIF_VARIANTS": [variant.name for variant in variants],
-        "UIF_FEATURE_MACROS": macros,
+        "UIF_FEATURE_MACROS": feature_macros(features),
         "UIF_GPU_ARCHITECTURES": gpus,
     }
     for variant in variants:
@@ -105,6 +108,8 @@ def header_text(variants: list[Variant], features: Features, environment: str) -
         "UIF_FOR_EACH_VARIANT(X, ...)": [f"X({name}, __VA_ARGS__)" for name in names],
     }
     lines = [" \\\n  ".join([f"#define {head}", *body]) for head, body in macros.items()]
+    raised = " || ".join(["0", *(f"defined({macro})" for macro in feature_macros(features))])
+    lines += [f"#if {raised}", "#define UIF_COMPILED_ABOVE_BASELINE", "#endif"]
     return "// Generated from the variant manifest.\n#pragma once\n" + "\n".join(lines) + "\n"
 
 

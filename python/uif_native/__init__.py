@@ -6,22 +6,77 @@ from ._core import version as _version
 from ._runtime import get_num_threads, set_num_threads, use_variant, variant, variants
 
 __version__ = _version
+__all__ = [
+    "Clamp",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "DeviceArray",
+    "DeviceError",
+    "HardSigmoid",
+    "LeakyReLU",
+    "Linear",
+    "Plan",
+    "Quantized",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "devices",
+    "gemm",
+    "get_num_threads",
+    "matmul",
+    "pad",
+    "quantize",
+    "set_num_threads",
+    "to_device",
+    "use_variant",
+    "variant",
+    "variants",
+]
 
-# These load NumPy, so each is imported at its first use: the package and its report must work on CPUs that
-# NumPy has dropped.
-_LAZY_NAMES: dict[str, tuple[str, ...]] = {
-    "._hip": ("DeviceArray", "DeviceError", "devices", "to_device"),
-}
-_HOMES = {name: module for module, names in _LAZY_NAMES.items() for name in names}
+# The rest is imported at first use, because _ops loads NumPy: the package and its report must work on CPUs
+# that NumPy has dropped.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._hip import DeviceArray, DeviceError, devices, to_device
+    from ._ops import (
+        Clamp,
+        Conv1d,
+        Conv2d,
+        Conv3d,
+        ConvTranspose1d,
+        ConvTranspose2d,
+        ConvTranspose3d,
+        HardSigmoid,
+        LeakyReLU,
+        Linear,
+        Plan,
+        Quantized,
+        conv1d,
+        conv2d,
+        conv3d,
+        conv_transpose1d,
+        conv_transpose2d,
+        conv_transpose3d,
+        gemm,
+        matmul,
+        pad,
+        quantize,
+    )
+else:
 
-__all__ = ["get_num_threads", "set_num_threads", "use_variant", "variant", "variants"]
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(_import_module(_HOMES[name], __name__), name)
-    return value
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = "._hip" if name in ("DeviceArray", "DeviceError", "devices", "to_device") else "._ops"
+        value = globals()[name] = getattr(_import_module(home, __name__), name)
+        return value
 
 
 def __dir__() -> list[str]:

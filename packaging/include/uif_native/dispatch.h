@@ -15,6 +15,13 @@
 #include <stdexcept>
 #include <string>
 
+// Every Mac on Arm has what its compiler assumes.
+#if defined(UIF_COMPILED_ABOVE_BASELINE) && !defined(UIF_VARIANT) && \
+    !(defined(__APPLE__) && defined(UIF_AARCH64))
+#error \
+    "This file checks the CPU, so it must run on any: remove -march, -m<feature> and /arch from its target."
+#endif
+
 namespace uif::dispatch {
 namespace detail {
 

@@ -1,0 +1,106 @@
+# Builds the whole of an existing extension once a variant, as <name>.<variant><suffix>, installed in DESTINATION.
+# `target` itself becomes a small launcher that checks the CPU and then loads one of them. LIBRARIES names the
+# project's static libraries that should be built once a variant too.
+function(uif_add_extension_variants target)
+  # Deferred, to see all that the rest of this directory does to the target.
+  cmake_language(EVAL CODE
+    "cmake_language(DEFER CALL cmake_language EVAL CODE [==[_uif_split_extension(${target} [[${ARGN}]])]==])")
+endfunction()
+
+# Makes <original>_<variant>, which links the same variant of each of the libraries in ARGN.
+function(_uif_clone original variant flags)
+  get_target_property(type ${original} TYPE)
+  string(REGEX REPLACE "_LIBRARY$" "" type "${type}")
+  set(clone ${original}_${variant})
+  add_library(${clone} ${type})
+
+  get_target_property(folder ${original} SOURCE_DIR)
+  get_target_property(sources ${original} SOURCES)
+  foreach(source IN LISTS sources)
+    if(NOT source MATCHES "\\$<" AND EXISTS "${folder}/${source}")
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY "${folder}")
+    endif()
+    set_property(TARGET ${clone} APPEND PROPERTY SOURCES "${source}")
+  endforeach()
+
+  set(usage COMPILE_DEFINITIONS COMPILE_FEATURES COMPILE_OPTIONS INCLUDE_DIRECTORIES LINK_DEPENDS
+            LINK_DIRECTORIES LINK_LIBRARIES LINK_OPTIONS PRECOMPILE_HEADERS)
+  list(TRANSFORM usage PREPEND INTERFACE_ OUTPUT_VARIABLE interface)
+  set(language STANDARD STANDARD_REQUIRED EXTENSIONS VISIBILITY_PRESET)
+  list(TRANSFORM language PREPEND C_ OUTPUT_VARIABLE c)
+  list(TRANSFORM language PREPEND CXX_ OUTPUT_VARIABLE cxx)
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" config)
+  foreach(property IN ITEMS ${usage} ${interface} ${c} ${cxx}
+      BUILD_RPATH BUILD_WITH_INSTALL_RPATH COMPILE_FLAGS DEFINE_SYMBOL INSTALL_RPATH INSTALL_RPATH_USE_LINK_PATH
+      INTERFACE_SYSTEM_INCLUDE_DIRECTORIES INTERPROCEDURAL_OPTIMIZATION LIBRARY_OUTPUT_DIRECTORY
+      LIBRARY_OUTPUT_DIRECTORY_${config} LINK_FLAGS LINKER_LANGUAGE MSVC_RUNTIME_LIBRARY
+      POSITION_INDEPENDENT_CODE PREFIX SUFFIX UNITY_BUILD VISIBILITY_INLINES_HIDDEN)
+    get_property(is_set TARGET ${original} PROPERTY ${property} SET)
+    get_property(value TARGET ${original} PROPERTY ${property})
+    if(property MATCHES "LINK_LIBRARIES$")
+      foreach(library IN LISTS ARGN)
+        list(TRANSFORM value REPLACE "^(\\$<LINK_ONLY:)?${library}(>)?$" "${library}_${variant}")
+      endforeach()
+    endif()
+    if(is_set)
+      set_property(TARGET ${clone} PROPERTY ${property} "${value}")
+    endif()
+  endforeach()
+  get_target_property(dependencies ${original} MANUALLY_ADDED_DEPENDENCIES)
+  if(dependencies)
+    add_dependencies(${clone} ${dependencies})
+  endif()
+
+  target_compile_options(${clone} PRIVATE "$<$<COMPILE_LANGUAGE:C,CXX>:${flags}>")
+  target_compile_definitions(${clone} PRIVATE UIF_VARIANT=${variant} UIF_VARIANT_NAME="${variant}")
+endfunction()
+
+# The launcher needs Python and nothing else that the extension linked.
+function(_uif_become_launcher target module)
+  get_target_property(python ${target} LINK_LIBRARIES)
+  list(FILTER python INCLUDE REGEX "^(Python3?::(SABI)?Module|pybind11::module)$")
+  foreach(candidate IN ITEMS Python::Module Python3::Module Python::SABIModule)
+    if(NOT python AND TARGET ${candidate})
+      set(python ${candidate})
+    endif()
+  endforeach()
+  if(NOT python)
+    message(FATAL_ERROR "${target} needs find_package(Python COMPONENTS Interpreter Development.Module).")
+  endif()
+  set_target_properties(${target} PROPERTIES
+    SOURCES "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/launcher.cpp" LINK_LIBRARIES "${python};${CMAKE_DL_LIBS}"
+    PRECOMPILE_HEADERS "" LINKER_LANGUAGE CXX)
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  target_compile_definitions(${target} PRIVATE
+    UIF_MODULE=${module} UIF_MODULE_SUFFIX="$<TARGET_FILE_SUFFIX:${target}>")
+endfunction()
+
+function(_uif_split_extension target arguments)
+  cmake_parse_arguments(arg "" "DESTINATION;ENVIRONMENT;MANIFEST" "LIBRARIES;VARIANTS" ${arguments})
+  get_target_property(type ${target} TYPE)
+  if(NOT type MATCHES "^(MODULE|SHARED)_LIBRARY$" OR NOT arg_DESTINATION)
+    message(FATAL_ERROR "uif_add_extension_variants(${target}) needs an extension module's target, and "
+                        "DESTINATION: the folder that install(TARGETS ${target}) names.")
+  endif()
+  _uif_read_manifest(${target})
+  get_target_property(module ${target} OUTPUT_NAME)
+  if(NOT module)
+    set(module ${target})
+  endif()
+
+  set(builds "")
+  foreach(variant IN LISTS UIF_VARIANTS)
+    set(flags ${UIF_BASELINE_FLAGS} ${UIF_FLAGS_${variant}})
+    foreach(original IN LISTS arg_LIBRARIES target)
+      _uif_clone(${original} ${variant} "${flags}" ${arg_LIBRARIES})
+    endforeach()
+    set_target_properties(${target}_${variant} PROPERTIES OUTPUT_NAME ${module}.${variant})
+    install(TARGETS ${target}_${variant} DESTINATION "${arg_DESTINATION}")
+    list(APPEND builds ${target}_${variant})
+  endforeach()
+
+  add_dependencies(${target} ${builds})
+  _uif_become_launcher(${target} ${module})
+  target_include_directories(${target} PRIVATE ${uif_includes})
+  target_compile_options(${target} PRIVATE ${UIF_BASELINE_FLAGS})
+endfunction()
