@@ -76,19 +76,14 @@ def write_disk(path: Path, files: dict[str, bytes]) -> None:
     directory_size, disk_size = 4096, CYLINDERS * HEADS * SECTORS * 512
     entries, contents = b"", b""
     for name, data in files.items():
-        entries += struct.pack(
-            "<48sQQ", name.encode(), directory_size + len(contents), len(data)
-        )
+        entries += struct.pack("<48sQQ", name.encode(), directory_size + len(contents), len(data))
         contents += data + bytes(-len(data) % 16)
     used = directory_size + len(contents)
     if used > disk_size:
         raise SystemExit(
             f"The program and glibc take {used} bytes, and the disk holds {disk_size}; strip the program."
         )
-    path.write_bytes(
-        (struct.pack("<QQ", used, len(files)) + entries).ljust(directory_size, b"\0")
-        + contents
-    )
+    path.write_bytes((struct.pack("<QQ", used, len(files)) + entries).ljust(directory_size, b"\0") + contents)
     os.truncate(path, disk_size)
 
 
@@ -106,12 +101,8 @@ def bochs_command(root: Path) -> tuple[list[str], dict[str, str]]:
             *command,
         ]
         environment["LTDL_LIBRARY_PATH"] = str(libraries / "bochs/plugins")
-    usage = subprocess.run(
-        [*command, "--help"], env=environment, capture_output=True, text=True
-    )
-    starts_in_debugger = (
-        "Emulator 2." in usage.stdout + usage.stderr and "-rc " in usage.stderr
-    )
+    usage = subprocess.run([*command, "--help"], env=environment, capture_output=True, text=True)
+    starts_in_debugger = "Emulator 2." in usage.stdout + usage.stderr and "-rc " in usage.stderr
     return [
         *command,
         "-q",
@@ -123,9 +114,7 @@ def bochs_command(root: Path) -> tuple[list[str], dict[str, str]]:
 
 def run(args: argparse.Namespace, folder: Path) -> int:
     build_rom(folder)
-    command_line = "".join(
-        f"{word}\0" for word in [LOADER, "/program", *args.arguments]
-    )
+    command_line = "".join(f"{word}\0" for word in [LOADER, "/program", *args.arguments])
     libraries = {name: find_library(args.sysroot, name).read_bytes() for name in GLIBC}
     write_disk(
         folder / "disk.img",
@@ -189,9 +178,7 @@ def main() -> int:
         help="where Bochs is installed or unpacked",
     )
     parser.add_argument("--timeout", type=float, default=1200, help="in seconds")
-    parser.add_argument(
-        "model", help="one that `bochs --help cpu` lists, such as tigerlake"
-    )
+    parser.add_argument("model", help="one that `bochs --help cpu` lists, such as tigerlake")
     parser.add_argument("program", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     args = parser.parse_args()

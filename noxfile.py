@@ -1,0 +1,17 @@
+"""Everything that builds, tests or measures the project. `nox --list` shows the sessions."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.sessions = ["lint", "tests"]
+nox.options.reuse_venv = "yes"
+
+# Each file of packaging/sessions defines the sessions of one topic.
+SESSIONS = Path(__file__).resolve().parent / "packaging" / "sessions"
+sys.path.insert(0, str(SESSIONS.parent))
+for file in sorted(SESSIONS.glob("[a-z]*.py")):
+    importlib.import_module(f"sessions.{file.stem}")

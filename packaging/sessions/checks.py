@@ -1,0 +1,66 @@
+"""The tests and the linters. See docs/testing.md."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+import nox
+
+from ._tools import ROOT
+
+# The tests compare with these, or examine what the build makes with them.
+TEST_TOOLS = ["torch==2.13.0", "onnxruntime", "onnxscript", "msgpack", "cmake", "ninja"]
+LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"]
+
+
+def _requirements(*extras: str) -> list[str]:
+    project = nox.project.load_toml(ROOT / "pyproject.toml")["project"]
+    return [
+        *project["dependencies"],
+        *(name for extra in extras for name in project["optional-dependencies"][extra]),
+    ]
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Install the package with this machine's compiler, and test it. Arguments go to pytest."""
+    build_tools = nox.project.load_toml(ROOT / "pyproject.toml")["build-system"]["requires"]
+    zig = ["ziglang>=0.17.1,<0.18; sys_platform == 'linux' and platform_machine == 'x86_64'"]
+    session.install(*build_tools, *zig, *TEST_TOOLS, *_requirements("test", "audit", "onnx", "bfloat16"))
+    build = session.cache_dir / "tests"
+    session.install(
+        *(
+            "--no-build-isolation",
+            "--no-deps",
+            "--force-reinstall",
+            f"--config-settings=build-dir={build.resolve()}",
+        ),
+        "--config-settings=cmake.define.UIF_NATIVE_TESTS=ON",
+        f"--config-settings=cmake.define.UIF_WERROR={'ON' if os.environ.get('CI') else 'OFF'}",
+        ".",
+    )
+    if not session.posargs:
+        program = "uif_native_tests.exe" if sys.platform == "win32" else "uif_native_tests"
+        session.run(build / program, "--threads", "3", external=True)
+    session.run(
+        "python", "-m", "pytest", *session.posargs, env={"PYTHONPATH": None, "ORT_DISABLE_TELEMETRY": "1"}
+    )
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, strict mypy and clang-format. With `-- --fix`, mend what they can."""
+    fix = "--fix" in session.posargs
+    session.install(*LINTERS, "nox", *_requirements("audit", "onnx", "bfloat16"))
+    session.run("ruff", "check", *(["--fix"] if fix else []))
+    session.run("ruff", "format", *([] if fix else ["--check"]))
+    native = [
+        str(path.relative_to(ROOT))
+        for folder in ("benchmarks", "csrc", "examples", "packaging", "tests")
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in {".c", ".cpp", ".h", ".hip"} and "build" not in path.relative_to(ROOT).parts
+    ]
+    session.log(f"clang-format, on {len(native)} files")
+    session.run("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *native, log=False)
+    session.run("mypy", env={"PYTHONPATH": None})

@@ -1,0 +1,59 @@
+"""The C++ under sanitizers, and on other operating systems. See docs/testing.md."""
+
+from __future__ import annotations
+
+import nox
+
+from ._tools import CACHE, HOST, build_native_tests, require, zig_options
+
+THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "large"]
+
+
+def _sanitized(flags: str, *variants: str) -> list[str]:
+    return [
+        "-DCMAKE_BUILD_TYPE=Sanitized",
+        f"-DCMAKE_CXX_FLAGS={flags} -O1 -g1 -fno-omit-frame-pointer",
+        f"-DUIF_ONLY_VARIANTS={';'.join(variants)}",
+    ]
+
+
+@nox.session(venv_backend="none")
+def asan(session: nox.Session) -> None:
+    """Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer."""
+    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+    variants = ["baseline", "avx2" if HOST == "x86_64" else "neon_dotprod"]
+    program = build_native_tests(session, "asan", *_sanitized(flags, *variants))
+    session.run(
+        program,
+        "--threads",
+        "3",
+        *session.posargs,
+        env={"UBSAN_OPTIONS": "print_stacktrace=1"},
+        external=True,
+    )
+
+
+@nox.session(venv_backend="none")
+def tsan(session: nox.Session) -> None:
+    """Run the thread pool, and operations that use it, under ThreadSanitizer."""
+    program = build_native_tests(session, "tsan", *_sanitized("-fsanitize=thread", "baseline"))
+    suites = session.posargs or [word for suite in THREADED_SUITES for word in ("--suite", suite)]
+    session.run(program, "--threads", "3", *suites, env={"TSAN_OPTIONS": "halt_on_error=1"}, external=True)
+
+
+@nox.session(venv_backend="none")
+def windows(session: nox.Session) -> None:
+    """Compile the C++ for Windows, and run its tests under Wine."""
+    program = build_native_tests(session, "windows", *zig_options(session, "x86_64-windows-gnu"))
+    if HOST != "x86_64":
+        session.log("Compiled only: Wine runs x86-64 programs on x86-64 machines alone.")
+        return
+    env = {"WINEPREFIX": str(CACHE / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
+    command = [require(session, "wine", "wine wine64"), f"{program}.exe", "--threads", "3", *session.posargs]
+    session.run(*command, env=env, external=True)
+
+
+@nox.session(venv_backend="none")
+def macos(session: nox.Session) -> None:
+    """Compile the C++ for macOS on Arm."""
+    build_native_tests(session, "macos", *zig_options(session, "aarch64-macos.11.0"), target="uif_core")
