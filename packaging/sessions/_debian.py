@@ -87,6 +87,6 @@ def python_root(session: nox.Session, version: str, architecture: str) -> Path:
     if version not in RELEASE_WITH_PYTHON:
         session.error(
             f"Running {architecture} code takes Debian's Python for it, which is "
-            f"{' or '.join(RELEASE_WITH_PYTHON)}, not {version}. Use one of those, or `build_wheels -- --no-test`."
+            f"{' or '.join(RELEASE_WITH_PYTHON)}, not {version}. Use one of those, or build with --no-test."
         )
     return unpack(session, RELEASE_WITH_PYTHON[version], architecture, f"python{version}", "libstdc++6")

@@ -9,12 +9,19 @@ from ._tools import CACHE, HOST, build_native_tests, require, zig_options
 THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "large"]
 
 
-def _sanitized(flags: str, *variants: str) -> list[str]:
-    return [
+def _run_sanitized(session: nox.Session, flags: str, variants: list[str], arguments: list[str]) -> None:
+    program = build_native_tests(
+        session,
+        session.name,
         "-DCMAKE_BUILD_TYPE=Sanitized",
         f"-DCMAKE_CXX_FLAGS={flags} -O1 -g1 -fno-omit-frame-pointer",
         f"-DUIF_ONLY_VARIANTS={';'.join(variants)}",
-    ]
+    )
+    env = {"TSAN_OPTIONS": "halt_on_error=1", "UBSAN_OPTIONS": "print_stacktrace=1"}
+    # Older sanitizers cannot start under the wider address randomisation of newer kernels.
+    session.run(
+        "setarch", "--addr-no-randomize", program, "--threads", "3", *arguments, env=env, external=True
+    )
 
 
 @nox.session(venv_backend="none")
@@ -22,23 +29,14 @@ def asan(session: nox.Session) -> None:
     """Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer."""
     flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
     variants = ["baseline", "avx2" if HOST == "x86_64" else "neon_dotprod"]
-    program = build_native_tests(session, "asan", *_sanitized(flags, *variants))
-    session.run(
-        program,
-        "--threads",
-        "3",
-        *session.posargs,
-        env={"UBSAN_OPTIONS": "print_stacktrace=1"},
-        external=True,
-    )
+    _run_sanitized(session, flags, variants, session.posargs)
 
 
 @nox.session(venv_backend="none")
 def tsan(session: nox.Session) -> None:
     """Run the thread pool, and operations that use it, under ThreadSanitizer."""
-    program = build_native_tests(session, "tsan", *_sanitized("-fsanitize=thread", "baseline"))
-    suites = session.posargs or [word for suite in THREADED_SUITES for word in ("--suite", suite)]
-    session.run(program, "--threads", "3", *suites, env={"TSAN_OPTIONS": "halt_on_error=1"}, external=True)
+    suites = [word for suite in THREADED_SUITES for word in ("--suite", suite)]
+    _run_sanitized(session, "-fsanitize=thread", ["baseline"], session.posargs or suites)
 
 
 @nox.session(venv_backend="none")

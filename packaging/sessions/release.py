@@ -28,7 +28,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "--python",
         nargs="+",
         metavar="VERSION",
-        help="such as 3.12 or 3.14t; `all` with cibuildwheel; a path without it (default: the running Python)",
+        help="such as 3.12 or 3.14t; `all` with cibuildwheel, a path without (default: this Python)",
     )
     parser.add_argument("--arch", nargs="+", choices=["x86_64", "aarch64"], default=[HOST])
     parser.add_argument("--no-test", action="store_true", help="build and audit only")
@@ -114,17 +114,8 @@ def build_wheels(session: nox.Session) -> None:
 
 def _build_sdist(session: nox.Session, folder: Path) -> Path:
     env = {**on_path(tools(session)), "SOURCE_DATE_EPOCH": source_date_epoch()}
-    command = [
-        tools(session) / "python",
-        "-m",
-        "build",
-        "--sdist",
-        "--no-isolation",
-        "--outdir",
-        folder,
-        ROOT,
-    ]
-    session.run(*command, env=env, external=True, silent=True)
+    arguments = ["-m", "build", "--sdist", "--no-isolation", "--outdir", str(folder), str(ROOT)]
+    session.run(tools(session) / "python", *arguments, env=env, external=True, silent=True)
     return max(folder.glob("*.tar.gz"), key=lambda path: path.stat().st_mtime)
 
 

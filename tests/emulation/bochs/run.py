@@ -28,6 +28,12 @@ GLIBC = [
 LIBRARY_FOLDERS = ["lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu", "lib64"]
 CYLINDERS, HEADS, SECTORS = 90, 16, 63  # as much as machine.h has room for
 
+# The ROM must leave the program's vector registers alone.
+ROM_FLAGS = """
+--target=x86_64-none-elf -Os -ffreestanding -fno-pic -fno-exceptions -mgeneral-regs-only -mno-red-zone
+-Wall -Wextra -Werror -Wno-unused-command-line-argument
+"""
+
 CONFIGURATION = """
 megs: 512
 cpu: model={model}, ips=1000000, reset_on_triple_fault=0
@@ -46,20 +52,10 @@ log: bochs.log
 
 def build_rom(folder: Path) -> None:
     zig = [sys.executable, "-m", "ziglang"]
-    flags = "--target=x86_64-none-elf -Os -ffreestanding -fno-pic -fno-exceptions -mgeneral-regs-only -mno-red-zone"
     objects = []
     for name in ("boot.S", "machine.cpp", "linux.cpp"):
-        objects.append(str(folder / f"{name}.o"))
-        compile_ = [
-            *zig,
-            "clang",
-            *flags.split(),
-            "-Wall",
-            "-Wextra",
-            "-Werror",
-            "-Wno-unused-command-line-argument",
-        ]
-        subprocess.run([*compile_, "-c", HERE / name, "-o", objects[-1]], check=True)
+        objects.append(folder / f"{name}.o")
+        subprocess.run([*zig, "clang", *ROM_FLAGS.split(), "-c", HERE / name, "-o", objects[-1]], check=True)
     link = [*zig, "ld.lld", "-T", str(HERE / "rom.ld"), "--oformat", "binary"]
     subprocess.run([*link, *objects, "-o", folder / "rom.bin"], check=True)
 
