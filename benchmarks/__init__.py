@@ -1,0 +1,1 @@
+"""The speed comparisons. Run `nox -s bench`, or `python -m benchmarks --help`."""

@@ -1,0 +1,150 @@
+"""The groups that can be run, and the target that each is held to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+
+from .job import OURS, PEERS
+from .workloads import CONVOLUTION, LINEAR, MATMUL, Convolution, Product
+
+# glibc keeps freed memory, so that a library which allocates its result pays for no page faults.
+_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31)}
+_RETURN_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**17)}
+_OLD_CPU = {**_KEEP_MEMORY, "UIF_NATIVE_VARIANT": "baseline", "OPENBLAS_CORETYPE": "Nehalem"}
+
+
+@dataclass
+class Group:
+    function: str  # "module.function" in suites/, which takes a shape and the settings.
+    shapes: Sequence[str]
+    parse: Callable[[str], object] | None  # Validates a shape from the command line.
+    environment: Mapping[str, str] = field(default_factory=lambda: _KEEP_MEMORY)
+
+
+def _by_kind(prefix: str, function: str) -> dict[str, Group]:
+    return {
+        f"{prefix}.{kind}": Group(function, shapes, Convolution.parse) for kind, shapes in CONVOLUTION.items()
+    }
+
+
+_EVERY_CONVOLUTION = [shape for shapes in CONVOLUTION.values() for shape in shapes]
+_DEPTHWISE = [s for s in CONVOLUTION["grouped"] if Convolution.parse(s).weight_shape[1] == 1]
+_MANY_ROWS = [shape for shape in LINEAR if Product.parse(shape).m >= 128]
+
+GROUPS = {
+    "matmul.large": Group("products.large", MATMUL["large"], Product.parse),
+    "matmul.small": Group("products.small", MATMUL["small"], Product.parse),
+    "matmul.skinny": Group("products.skinny", MATMUL["skinny"], Product.parse),
+    "linear": Group("products.linear", LINEAR, Product.parse),
+    "float64": Group("products.float64", MATMUL["large"], Product.parse),
+    "baseline": Group("products.baseline", MATMUL["large"], Product.parse, _OLD_CPU),
+    **_by_kind("conv", "convolutions.prepared_channels_last"),
+    **_by_kind("nchw", "convolutions.prepared_channels_first"),
+    **_by_kind("oneoff", "convolutions.one_off"),
+    "scaling": Group("convolutions.scaling", _EVERY_CONVOLUTION, Convolution.parse),
+    "scratch": Group("memory.scratch", _EVERY_CONVOLUTION, Convolution.parse, _RETURN_MEMORY),
+    "int8.linear": Group("low_precision.int8_linear", _MANY_ROWS, Product.parse),
+    "int8.pointwise": Group("low_precision.int8_convolution", CONVOLUTION["pointwise"], Convolution.parse),
+    "int8.strided": Group("low_precision.int8_convolution", CONVOLUTION["strided"], Convolution.parse),
+    "int8.depthwise": Group("low_precision.int8_convolution", _DEPTHWISE, Convolution.parse),
+    "half": Group("low_precision.half_matmul", MATMUL["large"], Product.parse),
+    "onerow": Group("low_precision.small_weights", ["1x4096x4096"], Product.parse),
+    "models.resnet18": Group("models.onnx_model", ["resnet18"], None),
+    "models.resnet50": Group("models.onnx_model", ["resnet50"], None),
+    "models.mobilenetv2": Group("models.onnx_model", ["mobilenetv2"], None),
+    "models.others": Group("models.onnx_model", ["efficientnetb0", "unet"], None),
+    "models.batch16": Group("models.onnx_model", ["resnet50:16", "mobilenetv2:16"], None),
+    "models.int8": Group("models.onnx_model", ["resnet50-int8"], None),
+    "models.compile": Group("models.compiled", ["resnet50"], None),
+    "models.load": Group("memory.load", ["resnet50"], None, {}),
+    "models.growth": Group("memory.growth", ["mobilenetv2"], None, {}),
+}
+
+
+def select(words: Sequence[str]) -> list[str]:
+    """The groups that the words name: in full, by their first part, or by a pattern such as `*.conv3d`."""
+    chosen: list[str] = []
+    for word in words or ["*"]:
+        matches = [name for name in GROUPS if fnmatch(name, word) or name.startswith(f"{word}.")]
+        matches = matches or [name for name in GROUPS if name.endswith(f".{word}")][:1]
+        if not matches:
+            raise ValueError(f"there is no group {word!r}; choose from {', '.join(GROUPS)}")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+@dataclass(frozen=True)
+class Target:
+    """The fastest rival's time over ours: `mean` for the geometric mean, `floor` for every shape."""
+
+    title: str
+    groups: tuple[str, ...]
+    mean: float
+    floor: float = 0.0
+    ours: str = OURS
+    rivals: tuple[str, ...] = PEERS  # Libraries, or contestants' full names.
+
+
+_CONVOLUTION_MEANS = {
+    "dense3x3": 1.6,
+    "conv3d": 1.5,
+    "grouped": 1.4,
+    "conv1d": 1.25,
+    "pointwise": 1.15,
+    "strided": 1.15,
+}
+_INT8 = ("int8.linear", "int8.pointwise", "int8.strided")
+_FLOAT32 = (f"{OURS} float32",)
+
+
+def _against_float32(title: str, group: str, mean: float, ours: str = OURS) -> Target:
+    return Target(f"{title}, against our float32", (group,), mean, ours=ours, rivals=_FLOAT32)
+
+
+TARGETS = (
+    Target("matmul, large", ("matmul.large",), 1.0, 0.9),
+    Target("matmul, large, against the FMA ceiling", ("matmul.large",), 0.88, rivals=("ceiling",)),
+    Target("matmul, small", ("matmul.small",), 1.3, 0.9),
+    Target("matmul, skinny", ("matmul.skinny",), 1.2, 0.9),
+    Target("Linear", ("linear",), 1.1, 0.9),
+    Target("matmul, float64", ("float64",), 0.95, 0.9),
+    Target("matmul, baseline variant", ("baseline",), 0.9, 0.9),
+    *(Target(f"{kind}, channels-last", (f"conv.{kind}",), m, 0.95) for kind, m in _CONVOLUTION_MEANS.items()),
+    *(Target(f"{kind}, channels-first", (f"nchw.{kind}",), 1.0) for kind in _CONVOLUTION_MEANS),
+    *(Target(f"{kind}, one-off call", (f"oneoff.{kind}",), 1.0) for kind in _CONVOLUTION_MEANS),
+    *(_against_float32(group.replace(".", " "), group, 1.6) for group in _INT8),
+    Target("int8 layers, against ONNX Runtime's", (*_INT8, "int8.depthwise"), 0.95),
+    *(_against_float32(f"{t} matmul", "half", 0.85, f"{OURS} {t}") for t in ("float16", "bfloat16")),
+    *(
+        _against_float32(f"one row, {weights} weights", "onerow", mean, f"{OURS} {weights}")
+        for weights, mean in (("float16", 1.7), ("bfloat16", 1.7), ("int8", 2.8))
+    ),
+    Target("ResNet-18", ("models.resnet18",), 1.7),
+    Target("ResNet-50", ("models.resnet50",), 1.3),
+    Target("MobileNetV2", ("models.mobilenetv2",), 1.3),
+    Target("EfficientNet-B0 and U-Net", ("models.others",), 1.0, 1.0),
+    Target("ResNet-50 and MobileNetV2, batch 16", ("models.batch16",), 1.0, 1.0),
+    Target("int8 ResNet-50", ("models.int8",), 0.95),
+    Target("ResNet-50 through torch.compile", ("models.compile",), 1.5),
+)
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that a quantity may be, on any shape."""
+
+    title: str
+    quantity: str
+    most: float
+
+
+LIMITS = (
+    Limit("Time a pixel at ten times the area, relative", "tenfold area", 1.2),
+    Limit("Time a pixel at ten times the batch, relative", "tenfold batch", 1.2),
+    Limit("Scratch memory, MB a thread", "scratch MB", 32),
+    Limit("Loading ResNet-50 and its first run, seconds", "load seconds", 2),
+    Limit("ResNet-50's peak memory over ONNX Runtime's", "peak ratio", 1.5),
+    Limit("Growth over 1,000 runs of MobileNetV2, MB", "growth MB", 1),
+)

@@ -1,0 +1,108 @@
+"""Writes a run's tables and chart into the docs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import report
+from .catalog import GROUPS, TARGETS
+from .job import Result
+from .store import Run
+
+BEGIN, END = "<!-- benchmarks:begin -->", "<!-- benchmarks:end -->"
+CHART, DETAILS = "performance.svg", "benchmark-results.md"
+WIN, LOSS, INK = "#1f6fb2", "#d1402a", "#222222"
+
+
+def draw_chart(results: Sequence[Result], path: Path) -> None:
+    import matplotlib as mpl
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+    mpl.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "uif", "font.size": 9})
+    rows, counts = list(report.scores(results)), report.thread_counts(results)
+    figure = Figure(figsize=(10, 1.3 + 0.23 * len(rows)), layout="constrained")
+    panels = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
+    for column, panel in enumerate(panels):
+        for y, (target, scores) in enumerate(rows):
+            if score := scores[column]:
+                color = WIN if score.mean >= 1 else LOSS
+                panel.barh(y, score.mean - 1, left=1, height=0.7, color=color, alpha=0.35)
+                colors = [WIN if ratio >= 1 else LOSS for ratio in score.ratios]
+                panel.scatter(score.ratios, [y] * len(colors), s=10, c=colors, zorder=3)
+                panel.vlines(target.mean, y - 0.42, y + 0.42, color=INK, linewidth=1.5)
+        panel.set_xscale("log")
+        low, high = panel.get_xlim()
+        ticks = [tick for tick in (0.125, 0.25, 0.5, 0.7, 1, 1.5, 2, 3, 4, 8, 16) if low <= tick <= high]
+        panel.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        panel.minorticks_off()
+        panel.grid(axis="x", color="#dddddd")
+        panel.set_axisbelow(True)
+        panel.axvline(1, color=INK, linewidth=0.6)
+        panel.set(title=report.threads_label(counts[column]), xlabel="fastest rival's time over ours")
+    panels[0].set_yticks(range(len(rows)), [target.title for target, _ in rows])
+    panels[0].set_ylim(len(rows) - 0.4, -0.6)
+    legend = [
+        Line2D([], [], color=WIN, alpha=0.35, linewidth=8, label="geometric mean"),
+        Line2D([], [], color=WIN, marker=".", linestyle="", label="a shape that we win"),
+        Line2D([], [], color=LOSS, marker=".", linestyle="", label="a shape that we lose"),
+        Line2D([], [], color=INK, marker="|", markersize=10, linestyle="", label="target"),
+    ]
+    figure.legend(handles=legend, loc="outside upper center", ncols=len(legend), frameon=False)
+    figure.savefig(path, metadata={"Date": None, "Creator": None, "Type": None, "Format": None})
+
+
+def _group_table(results: Sequence[Result]) -> str:
+    races, quantities = [], []
+    for result in results:
+        start = [f"`{result.shape}`", str(result.threads)]
+        if result.quantities:
+            quantities.append([*start, *(f"{value:.2f}" for value in result.quantities.values())])
+        for target in TARGETS:
+            ratio, rival = report.ratio(result, target), report.fastest(result, target.rivals)
+            if ratio and rival:
+                ours = f"{report.duration(result.seconds[target.ours])} {target.ours.partition(' ')[2]}"
+                theirs = f"{report.duration(result.seconds[rival])} {rival}"
+                shown = f"{ratio:.2f}" if ratio >= 1 else f"**{ratio:.2f}**"
+                races.append(
+                    [*start, ours, report.speed(result, target.ours), result.algorithm, theirs, shown]
+                )
+    if quantities:
+        return report.table(["Shape", "Threads", *results[0].quantities], quantities)
+    return report.table(["Shape", "Threads", "Ours", "GFLOP/s", "Algorithm", "Fastest rival", "Ratio"], races)
+
+
+def _details(results: Sequence[Result]) -> str:
+    parts = [
+        "# Benchmark results, shape by shape",
+        "Written by `python -m benchmarks --publish`. [Performance](performance.md) has the summary and\n"
+        "the machine; [Benchmarking](benchmarking.md) has the method and notation. A ratio is the rival's\n"
+        "time over ours, and losses are in bold. GFLOP/s counts the textbook sum, whatever the algorithm.",
+    ]
+    for group in GROUPS:
+        if rows := sorted((r for r in results if r.group == group and not r.error), key=lambda r: r.threads):
+            parts += [f"## {group}", _group_table(rows)]
+    return "\n\n".join(parts) + "\n"
+
+
+def publish(run: Run, docs: Path) -> None:
+    page = docs / "performance.md"
+    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
+    if BEGIN not in text:
+        text += f"\n{BEGIN}\n{END}\n"
+    section = [
+        BEGIN,
+        "\n".join(f"- {name}: {value}" for name, value in run.machine.items()),
+        f"![Each rival's time over ours, for every group and shape]({CHART})",
+        report.summary(run.results),
+        f"Every shape's time is in [the full results]({DETAILS}).",
+        END,
+    ]
+    text = re.sub(f"{BEGIN}.*{END}", lambda _: "\n\n".join(section), text, flags=re.DOTALL)
+    docs.mkdir(exist_ok=True)
+    draw_chart(run.results, docs / CHART)
+    (docs / DETAILS).write_text(_details(run.results), encoding="utf-8")
+    page.write_text(text, encoding="utf-8")
+    print(f"Wrote {page}, {DETAILS} and {CHART}.")

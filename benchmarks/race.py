@@ -1,0 +1,141 @@
+"""Checks the contestants' answers, then times them against each other."""
+
+from __future__ import annotations
+
+import gc
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+BURST_SECONDS = 0.008
+RACE_SECONDS = 5.0  # Slow shapes stop here, short of their rounds,
+FEWEST_ROUNDS = 3  # but never before this many.
+CHECKED_ROWS = 2048
+
+
+class WrongAnswerError(Exception):
+    """A contestant's result is not the reference's, so its time would mean nothing."""
+
+
+@dataclass
+class Contestant:
+    """`call` is timed. `read` turns what it returns into an array with channels last, for checking."""
+
+    name: str
+    call: Callable[[], Any]
+    read: Callable[[Any], Array] | None = np.asarray  # None: it has no answer to check.
+    tolerance: float = 1e-4  # Relative to the largest expected value.
+
+
+@dataclass
+class Reference:
+    """The expected values of some rows of the output, which is taken as (rows, channels)."""
+
+    rows: Array
+    values: Array
+
+    def check(self, contestant: Contestant, answer: Any) -> None:
+        if contestant.read is None:
+            return
+        result = contestant.read(answer)
+        result = result.reshape(-1, result.shape[-1])
+        expected_shape = (int(self.rows[-1]) + 1, self.values.shape[1])
+        if result.shape != expected_shape:
+            raise WrongAnswerError(f"{contestant.name} gave the shape {result.shape}, not {expected_shape}")
+        error = np.abs(result[self.rows].astype(np.float64) - self.values).max() / np.abs(self.values).max()
+        if not np.isfinite(result).all() or not error <= contestant.tolerance:
+            raise WrongAnswerError(
+                f"{contestant.name} is not finite, or is off by {error:.2g} of the largest output "
+                f"where {contestant.tolerance:.2g} is allowed"
+            )
+
+
+def sample_rows(count: int, most: int = CHECKED_ROWS) -> Array:
+    """Every row, or a seeded sample that includes the first and the last."""
+    if count <= most:
+        return np.arange(count)
+    return np.unique([0, count - 1, *np.random.default_rng(0).integers(count, size=most)])
+
+
+def blank(shape: Sequence[int], dtype: Any = np.float32) -> Array:
+    """An array on a cache line, so that nobody's time depends on the allocator's luck. Floats are NaN."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.full(size + 64, 0xFF, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def aligned(values: Array, dtype: Any = None) -> Array:
+    copy = blank(values.shape, dtype or values.dtype)
+    copy[...] = values
+    return copy
+
+
+def gaussian(shape: Sequence[int], seed: int, scale: float = 1.0, dtype: Any = np.float32) -> Array:
+    # Repeating a block of prime length is much quicker than drawing every number of a large array.
+    block = np.random.default_rng(seed).standard_normal(min(math.prod(shape), 262139)) * scale
+    return aligned(np.resize(block.astype(dtype), shape))
+
+
+def channels_last(values: Any) -> Array:
+    return np.moveaxis(np.asarray(values), 1, -1)
+
+
+def channels_first(values: Array) -> Array:
+    return aligned(np.moveaxis(values, -1, 1))
+
+
+def _wait_for_idle_threads() -> None:
+    """Thread pools spin after their work, and would take a core from the next contestant."""
+    for _ in range(60):
+        before = time.process_time()
+        time.sleep(0.005)  # Longer than a scheduler tick, when other threads' time is counted.
+        if time.process_time() - before < 0.0005:
+            return
+
+
+def _burst(call: Callable[[], Any], calls: int) -> float:
+    start = time.perf_counter()
+    for _ in repeat(None, calls):
+        call()
+    return (time.perf_counter() - start) / calls
+
+
+def race(
+    contestants: Sequence[Contestant], reference: Reference | None, rounds: int, threads: int
+) -> dict[str, float]:
+    """Each contestant's seconds a call, in its best burst.
+
+    A core's speed drifts within a minute, so the bursts are short and the contestants take turns.
+    Without a `reference`, the caller has checked each against its own.
+    """
+    if reference is not None:
+        for contestant in contestants:
+            reference.check(contestant, contestant.call())
+    best = {contestant.name: math.inf for contestant in contestants}
+    deadline = time.perf_counter() + RACE_SECONDS
+    gc.disable()
+    try:
+        for turn in range(rounds):
+            if turn >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+                break
+            for contestant in contestants:
+                if threads > 1:
+                    _wait_for_idle_threads()
+                seconds = best[contestant.name]
+                if turn == 0 or seconds < 4 * BURST_SECONDS:  # Wakes its threads and refills the caches.
+                    seconds = min(seconds, _burst(contestant.call, 1))
+                if turn > 0 or seconds < 4 * BURST_SECONDS:
+                    seconds = _burst(contestant.call, math.ceil(BURST_SECONDS / seconds))
+                best[contestant.name] = min(best[contestant.name], seconds)
+    finally:
+        gc.enable()
+    return best

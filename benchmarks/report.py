@@ -1,0 +1,142 @@
+"""Turns results into ratios, verdicts and text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+from .catalog import GROUPS, LIMITS, TARGETS, Limit, Target
+from .job import PEERS, Result
+
+
+def fastest(result: Result, rivals: Sequence[str]) -> str | None:
+    names = [name for name in result.seconds if name in rivals or name.split()[0] in rivals]
+    return min(names, key=result.seconds.__getitem__, default=None)
+
+
+def ratio(result: Result, target: Target) -> float | None:
+    rival = fastest(result, target.rivals)
+    if result.group not in target.groups or rival is None:
+        return None
+    return result.seconds[rival] / result.seconds[target.ours]
+
+
+@dataclass
+class Score:
+    """How one target fared on one thread count."""
+
+    target: Target
+    ratios: list[float]
+
+    @classmethod
+    def of(cls, target: Target, results: Sequence[Result], threads: int) -> Score | None:
+        ratios = [r for result in results if result.threads == threads and (r := ratio(result, target))]
+        return cls(target, ratios) if ratios else None
+
+    @property
+    def mean(self) -> float:
+        return geometric_mean(self.ratios)
+
+    @property
+    def shapes_missing(self) -> int:
+        return sum(len(GROUPS[group].shapes) for group in self.target.groups) - len(self.ratios)
+
+    @property
+    def met(self) -> bool:
+        return self.mean >= self.target.mean and min(self.ratios) >= self.target.floor
+
+    def __str__(self) -> str:
+        worst = f" ({min(self.ratios):.2f})" if len(self.ratios) > 1 else ""
+        partial = f", {self.shapes_missing} shapes not run" if self.shapes_missing else ""
+        return f"{self.mean:.2f}{worst}{'' if self.met else ' missed'}{partial}"
+
+
+def thread_counts(results: Sequence[Result]) -> list[int]:
+    return sorted({result.threads for result in results})
+
+
+def threads_label(threads: int) -> str:
+    return f"{threads} thread{'s' * (threads > 1)}"
+
+
+def scores(results: Sequence[Result]) -> Iterator[tuple[Target, list[Score | None]]]:
+    for target in TARGETS:
+        row = [Score.of(target, results, threads) for threads in thread_counts(results)]
+        if any(row):
+            yield target, row
+
+
+def _largest(limit: Limit, results: Sequence[Result], threads: int) -> float | None:
+    values = (r.quantities.get(limit.quantity) for r in results if r.threads == threads)
+    return max((value for value in values if value is not None), default=None)
+
+
+def all_met(results: Sequence[Result]) -> bool:
+    within_limits = all(
+        r.quantities.get(limit.quantity, 0) <= limit.most for limit in LIMITS for r in results
+    )
+    return within_limits and all(score.met for _, row in scores(results) for score in row if score)
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def speed(result: Result, name: str) -> str:
+    return f"{result.flops / result.seconds[name] / 1e9:.0f}" if result.flops else ""
+
+
+def describe(result: Result) -> str:
+    """Our time and the ratios on one line; every other contestant, fastest first, on the next."""
+    line = f"{result.group:<18} {result.shape:<23} {result.threads}T"
+    if result.error:
+        return f"{line}  FAILED: {result.error}"
+    others = list(result.seconds)
+    if others:
+        ours = others.pop(0)
+        line += f" {duration(result.seconds[ours]):>8}"
+        line += f" {speed(result, ours):>4} GFLOP/s" if result.flops else ""
+        if peer := fastest(result, PEERS):
+            line += f"  {result.seconds[peer] / result.seconds[ours]:.2f}x {peer}"
+    for target in TARGETS:
+        if target.rivals != PEERS and (value := ratio(result, target)):
+            line += f"  {' '.join(target.ours.split()[1:])} {value:.2f}x {target.rivals[0]}"
+    line += "".join(f"  {name} {value:.2f}" for name, value in result.quantities.items())
+    line += f"  [{result.algorithm}]" if result.algorithm else ""
+    others.sort(key=result.seconds.__getitem__)
+    times = ", ".join(f"{name} {duration(result.seconds[name])}" for name in others)
+    return f"{line}\n      {times}" if times else line
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Markdown that also reads well in a terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def summary(results: Sequence[Result]) -> str:
+    columns = [threads_label(threads) for threads in thread_counts(results)]
+    speeds = [
+        [target.title, f"{target.mean:g}" + (f" ({target.floor:g})" if target.floor else "")]
+        + [str(score or "") for score in row]
+        for target, row in scores(results)
+    ]
+    limits = []
+    for limit in LIMITS:
+        values = [_largest(limit, results, threads) for threads in thread_counts(results)]
+        cells = ["" if v is None else f"{v:.2f}{' missed' * (v > limit.most)}" for v in values]
+        if any(cells):
+            limits.append([limit.title, f"{limit.most:g}", *cells])
+    parts = []
+    if speeds:
+        parts.append("The fastest rival's time over ours, as a geometric mean (and on the worst shape):")
+        parts.append(table(["Work", "Target", *columns], speeds))
+    if limits:
+        parts.append(table(["On the worst shape", "Limit", *columns], limits))
+    parts += [
+        f"FAILED: {r.group} {r.shape}, {threads_label(r.threads)}: {r.error}" for r in results if r.error
+    ]
+    return "\n\n".join(parts)
