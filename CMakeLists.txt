@@ -23,9 +23,16 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(MSVC)
   add_compile_options(/W3 /permissive- /utf-8 /bigobj /fp:precise $<$<BOOL:${UIF_WERROR}>:/WX>)
   add_compile_definitions(NOMINMAX WIN32_LEAN_AND_MEAN _CRT_SECURE_NO_WARNINGS)
+  # Without this, std::mutex crashes if another package has loaded an older C++ runtime.
+  add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)
 else()
   add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -ffunction-sections -fdata-sections
                       $<$<BOOL:${UIF_WERROR}>:-Werror>)
+  # Given these at link time, GCC adds code that turns on flush-to-zero for whoever loads us.
+  if("${CMAKE_CXX_FLAGS} ${CMAKE_MODULE_LINKER_FLAGS}" MATCHES "-Ofast|-ffast-math|-funsafe-math")
+    message(FATAL_ERROR "Remove -Ofast, -ffast-math and -funsafe-math-optimizations from CXXFLAGS and LDFLAGS: "
+                        "they would change the floating-point state of every program that imports uif_native.")
+  endif()
 endif()
 
 if(UIF_PYTHON)
@@ -33,6 +40,11 @@ if(UIF_PYTHON)
 endif()
 find_package(Threads REQUIRED)
 include(packaging/cmake/UifNativeConfig.cmake)
+
+_uif_describe_compiler(arch flag_style)
+if(NOT arch MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "uif-native has kernels for x86-64 and aarch64, not for ${arch}.")
+endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp csrc/ops/*.cpp)
 file(GLOB landed CONFIGURE_DEPENDS csrc/kernels/isa/*.cpp)

@@ -123,6 +123,9 @@ static inline int choose(const CpuState& cpu, const std::string& request) {
 }
 
 static inline std::string environment_request() {
+#if defined(_MSC_VER)
+#pragma warning(suppress : 4996)  // MSVC prefers its own _dupenv_s.
+#endif
   const char* value = sizeof(UIF_ENVIRONMENT) > 1 ? std::getenv(UIF_ENVIRONMENT) : nullptr;
   return value ? value : "";
 }
