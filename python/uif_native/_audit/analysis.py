@@ -1,0 +1,227 @@
+"""The static audit: give every function that is above the baseline a status."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from . import levels, opcodes
+from .decode import Function, Functions, instruction_at
+from .elf import Elf
+from .entries import find_entries
+from .guards import Graphs
+from .inputs import Contents
+from .paths import Hit, PathSearch
+from .program import Library, Program
+from .progress import Progress
+from .report import FINDINGS, STATUSES, FunctionReport, LibraryReport, Status, Usage
+from .variants import find_variants, python_reads_cpu
+
+_STANDARD_LIBRARY = re.compile(r"_Z(N[KRO]*)?(St|S[absiod]|9__gnu_cxx)")
+# A compiler that may use AVX uses it for all vector code, so a library with few other encodings is all AVX.
+_WHOLE_SHARE = 0.9
+# With fewer vector functions than this, those that use AVX may just be the kernels.
+_WHOLE_FUNCTIONS_WITH_CHECK, _WHOLE_FUNCTIONS_WITHOUT = 50, 3
+_BUSY_INSTRUCTIONS = 16
+
+
+def analyse(contents: Contents, baseline: int, progress: Progress) -> list[LibraryReport]:
+    elves = [Elf(name, path) for name, path in sorted(contents.libraries.items())]
+    total, done = sum(len(span) for elf in elves for span in elf.code), 0
+
+    def advance(size: int) -> None:
+        nonlocal done
+        done += size
+        progress.show(f"Decoding: {done >> 20} of {total >> 20} MiB")
+
+    program = Program([Library(Functions(elf, advance)) for elf in elves])
+    audit = _Audit(program, contents.sources, baseline, progress)
+    return [audit.describe(library) for library in program.libraries.values()]
+
+
+def _sets(codes: Iterable[int], baseline: int) -> set[str]:
+    return {name for code in codes for name in opcodes.NEEDS[code] if levels.level_of(name) > baseline}
+
+
+def _worst(first: dict[int, int]) -> int:
+    """Of opcodes and their addresses, the first address at the highest level."""
+    return first[min(first, key=lambda code: (-opcodes.LEVELS[code], first[code]))]
+
+
+class _Audit:
+    def __init__(
+        self, program: Program, sources: dict[str, bytes], baseline: int, progress: Progress
+    ) -> None:
+        self._program = program
+        self._baseline = baseline
+        self._variants = find_variants(program, sources, baseline)
+        libraries = list(program.libraries.values())
+        probing = {function.elf for function in program.probes}
+        # A library can be told of the CPU by one that links to it, or ask one that it links to.
+        checking = {function.elf for function in program.cpu_aware}
+        checking |= {lib.elf for lib in libraries if any(user.elf in probing for user in lib.dependents)}
+        self._checking = checking
+        self._python_checks = python_reads_cpu(sources)
+        if self._python_checks:
+            checking = checking | set(program.libraries)
+
+        graphs = Graphs(program)
+        self._search = PathSearch(program, graphs, baseline, checking)
+        self._status: dict[Function, Status] = {}
+        self._hits: dict[Function, list[Hit]] = defaultdict(list)
+        suspects = [lib for lib in libraries if lib not in self._variants and self._is_suspect(lib)]
+        open_to_all: set[Function] = set()
+        for library in suspects:
+            progress.show(f"Following calls in {library.elf.name}")
+            entries = find_entries(program, graphs, library)
+            open_to_all.update(entries.load, entries.call)
+            self._record("at-load", self._search.hits_from(entries.load))
+            if library.elf in checking and not self._compiled_for(library):
+                self._record("on-call", self._search.hits_from(entries.call))
+        self._live = program.reachable_from(*self._roots(libraries))
+        for library in suspects:
+            if library.elf in checking and not self._compiled_for(library):
+                self._record("leaked", self._leaks(library))
+        self._behind_checks = program.reachable_from(
+            program.cpu_aware, stop_at=open_to_all - program.cpu_aware
+        )
+
+    def _is_suspect(self, library: Library) -> bool:
+        linked = (library, *library.dependencies)
+        return any(function.level > self._baseline for lib in linked for function in lib.functions)
+
+    @staticmethod
+    def _roots(libraries: list[Library]) -> tuple[list[Function], list[tuple[Elf, int]]]:
+        """Everything that could be run from outside, or through a pointer."""
+        addresses = [
+            (lib.elf, address)
+            for lib in libraries
+            for address in (
+                *lib.elf.exports.values(),
+                *lib.elf.pointers.values(),
+                *lib.elf.initialisers,
+                *lib.elf.resolvers,
+            )
+        ]
+        # A program at a fixed address needs no relocations, so its pointers cannot be found.
+        return [f for lib in libraries if lib.elf.entry for f in lib.functions], addresses
+
+    def _record(self, status: Status, hits: Iterable[Hit]) -> None:
+        for hit in hits:
+            function = self._program.libraries[hit.path[-1].elf].functions.containing(hit.address)
+            function = function if function and function.level > self._baseline else hit.path[-1]
+            known = self._status.get(function)
+            if known is None or STATUSES.index(status) < STATUSES.index(known):
+                self._status[function], self._hits[function] = status, []
+            if self._status[function] == status:
+                self._hits[function].append(hit)
+
+    def _leaks(self, library: Library) -> Iterable[Hit]:
+        """Shared inline code of which the linker kept a variant's copy, so that baseline code calls it.
+
+        Such a caller is often the fallback kernel, which only a function pointer leads to.
+        """
+        for function in library.functions:
+            if function.level > self._baseline and function.has_avx and function not in self._status:
+                callers = self._baseline_sharers(function)
+                yield from (hit for hit in self._search.hits_from(callers) if hit.path[-1] is function)
+
+    def _baseline_sharers(self, function: Function) -> list[Function]:
+        """If an AVX function looks like shared inline code, its callers that were built without AVX."""
+        program = self._program
+        callers = [caller for caller in program.callers[function] if caller in self._live]
+        is_standard = _STANDARD_LIBRARY.match(function.name)
+        is_inline = function.start in function.elf.weak or program.outside_names[function]
+        is_shared = is_standard or (is_inline and any(caller.has_avx for caller in callers))
+        if not is_shared or levels.VARIANT_WORD.search(function.name):
+            return []
+
+        def is_baseline(caller: Function) -> bool:
+            if caller.has_avx or levels.VARIANT_WORD.search(caller.name):
+                return False
+            if caller.has_legacy_vectors:  # Only a file built without AVX has the old encodings.
+                return True
+            own_callees = [f for f in program.callees[caller] if not _STANDARD_LIBRARY.match(f.name)]
+            keeps_avx_company = any(f.has_avx for f in (*program.callers[caller], *own_callees))
+            return bool(is_standard) and not _STANDARD_LIBRARY.match(caller.name) and not keeps_avx_company
+
+        return list(filter(is_baseline, callers))
+
+    def _compiled_for(self, library: Library) -> int:
+        """The level that the whole library was compiled for, if that shows and is above the baseline."""
+        with_avx = [function for function in library.functions if function.has_avx]
+        without = sum(function.has_legacy_vectors and not function.has_avx for function in library.functions)
+        least = _WHOLE_FUNCTIONS_WITH_CHECK if library.elf in self._checking else _WHOLE_FUNCTIONS_WITHOUT
+        if len(with_avx) < max(least, _WHOLE_SHARE * (len(with_avx) + without)):
+            return 0
+        ordinary = with_avx
+        if library.elf in self._checking:
+            # Kernels can outnumber all else, so look only at code that calls other libraries.
+            calling = [f for f in library.functions if self._program.outside_names[f]]
+            ordinary = [function for function in calling if function.has_avx]
+            if len(ordinary) < _WHOLE_SHARE * sum(f.has_avx or f.has_legacy_vectors for f in calling):
+                return 0
+        # A function with little vector work has no use for AVX-512 even where it is allowed.
+        busy = [function for function in ordinary if sum(function.counts.values()) >= _BUSY_INSTRUCTIONS]
+        with_avx512 = sum(levels.lowest_level_with(_sets(f.counts, 0)) == 3 for f in busy)
+        level = 3 if 2 * with_avx512 > len(busy) else 2
+        return level if ordinary and level > self._baseline else 0
+
+    def _default_status(self, library: Library, function: Function, compiled_for: int) -> Status:
+        if library in self._variants:
+            return "variant"
+        # A checking library may link to one that is a variant as a whole, and call it only when it may.
+        is_linked_variant = library.elf in self._checking and levels.VARIANT_WORD.search(library.elf.soname)
+        if compiled_for and not (is_linked_variant and library.dependents):
+            return "unchecked"
+        if library.elf in self._checking:
+            return "dispatched" if function in self._behind_checks else "unproven"
+        return "unchecked" if function in self._live and not self._python_checks else "unproven"
+
+    def describe(self, library: Library) -> LibraryReport:
+        elf, baseline = library.elf, self._baseline
+        compiled_for = self._compiled_for(library)
+        usage: dict[str, Usage] = defaultdict(Usage)
+        functions = []
+        for function in library.functions:
+            for name in _sets(function.counts, -1):
+                usage[name].functions += 1
+            for code, count in function.counts.items():
+                for name in opcodes.NEEDS[code]:
+                    usage[name].instructions += count
+            hits = self._hits.get(function, [])
+            if function.level <= baseline and not hits:
+                continue
+            first = {hit.code: hit.address for hit in reversed(hits)} or function.first
+            address = _worst(first)
+            functions.append(
+                FunctionReport(
+                    name=function.name,
+                    address=function.start,
+                    status=self._status.get(function)
+                    or self._default_status(library, function, compiled_for),
+                    instruction_sets=levels.in_order(_sets(first, baseline)),
+                    instruction=opcodes.as_text(instruction_at(elf, address)),
+                    instruction_address=address,
+                    path=[step.name for hit in hits[:1] for step in hit.path],
+                )
+            )
+        functions.sort(
+            key=lambda report: (
+                STATUSES.index(report.status),
+                -levels.lowest_level_with(set(report.instruction_sets)),
+                len(report.path),
+            )
+        )
+        needs = {name for f in functions if f.status in FINDINGS for name in f.instruction_sets}
+        return LibraryReport(
+            name=elf.name,
+            status=functions[0].status if functions else "clean",
+            needs=levels.in_order(needs),
+            compiled_for=levels.BASELINES[compiled_for] if compiled_for else None,
+            has_cpu_check=elf in self._checking,
+            stripped=elf.stripped,
+            code_bytes=sum(map(len, elf.code)),
+            decoded_bytes=sum(function.size for function in library.functions),
+            instruction_sets={name: usage[name] for name in levels.in_order(set(usage))},
+            functions=functions,
+        )

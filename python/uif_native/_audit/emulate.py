@@ -1,0 +1,254 @@
+"""``--run``: install the wheel, and execute it under QEMU on a ladder of CPUs."""
+
+import contextlib
+import importlib.util
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import crash
+from .errors import UnusableInputError
+from .inputs import Contents
+from .levels import BASELINES
+from .progress import Progress
+from .report import Crash, LibraryReport, Run
+from .variants import installed_name, module_name
+
+# QEMU's models, and the highest level that each meets. It cannot emulate AVX-512.
+LADDER = {"qemu64": 0, "core2duo": 0, "Nehalem": 1, "SandyBridge": 1, "Haswell": 2}
+_FIRST_QEMU_WITH_AVX = (7, 2)
+_NOT_THE_PRODUCT = {"test", "tests", "doc", "docs", "examples", "benchmarks", "setup", "conftest", "__main__"}
+
+# Packages may load their extension modules late, so those are imported too; one that cannot be imported
+# by itself is no fault.
+_IMPORT_SCRIPT = """\
+import importlib
+for name in {packages!r}:
+    importlib.import_module(name)
+for name in {extensions!r}:
+    try:
+        importlib.import_module(name)
+    except Exception:
+        pass
+for path in {plain_libraries!r}:
+    importlib.import_module("ctypes").CDLL(path)
+"""
+
+
+@dataclass
+class _Setting:
+    python: Path
+    variables: dict[str, str]
+    own_files: dict[Path, str]  # where each of the input's libraries lies -> its name in the report
+
+
+def find_qemu() -> str:
+    if sys.platform != "linux" or platform.machine() != "x86_64":
+        raise UnusableInputError("--run needs a Linux x86-64 machine; leave it out for the static audit")
+    qemu = shutil.which("qemu-x86_64") or shutil.which("qemu-x86_64-static")
+    if qemu is None:
+        raise UnusableInputError("--run needs 'qemu-x86_64' on the PATH; install the qemu-user package")
+    banner = subprocess.run([qemu, "--version"], capture_output=True, text=True, check=False).stdout
+    version = re.search(r"version (\d+)\.(\d+)", banner)
+    if version and (int(version[1]), int(version[2])) < _FIRST_QEMU_WITH_AVX:
+        raise UnusableInputError(f"QEMU {version[1]}.{version[2]} has no AVX; --run needs 7.2 or newer")
+    return qemu
+
+
+def _install(contents: Contents, scratch: Path, variables: dict[str, str]) -> _Setting:
+    home = scratch / "environment"
+    python = home / "bin" / "python"
+    has_pip = importlib.util.find_spec("pip") is not None
+    # Borrowing our own pip saves several seconds, and keeps pip out of the environment under test.
+    pip = [sys.executable, "-m", "pip", "--python", str(python)] if has_pip else [str(python), "-m", "pip"]
+    for step in (
+        [sys.executable, "-m", "venv", *["--without-pip"] * has_pip, str(home)],
+        [
+            *pip,
+            "install",
+            "--quiet",
+            "--disable-pip-version-check",
+            "--no-input",
+            str(contents.path.resolve()),
+        ],
+    ):
+        result = subprocess.run(
+            step, env=variables, capture_output=True, text=True, errors="replace", check=False
+        )
+        if result.returncode:
+            raise UnusableInputError(
+                f"cannot install {contents.path.name!r} on Python {platform.python_version()}: "
+                f"{_last_line(result.stderr or result.stdout)}"
+            )
+    packages = next(home.glob("lib/*/site-packages"))
+    own = {packages / installed_name(name): name for name in contents.libraries}
+    own |= {python.parent / Path(name).name: name for name in contents.libraries if ".data/scripts/" in name}
+    return _Setting(python, variables, {path.resolve(): name for path, name in own.items()})
+
+
+def _prepare(contents: Contents, scratch: Path) -> _Setting:
+    """A wheel gets an environment of its own. A folder or library is run in place, with ours."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    if contents.kind == "wheel":
+        setting = _install(contents, scratch, variables)
+    else:
+        variables |= {"PYTHONPATH": str(_import_root(contents)), "PYTHONDONTWRITEBYTECODE": "1"}
+        own = {path.resolve(): name for name, path in contents.libraries.items()}
+        setting = _Setting(Path(sys.executable), variables, own)
+    variables["PATH"] = os.pathsep.join([str(setting.python.parent), variables.get("PATH", os.defpath)])
+    return setting
+
+
+def _import_root(contents: Contents) -> Path:
+    path = contents.path.absolute()
+    return path.parent if contents.kind == "library" or "__init__.py" in contents.names else path
+
+
+def _import_script(contents: Contents, libraries: list[LibraryReport]) -> str:
+    prefix = f"{contents.path.resolve().name}/" if "__init__.py" in contents.names else ""
+    loadable = [library.name for library in libraries if library.status != "variant"]
+    is_module = {name: b"PyInit" in contents.libraries[name].read_bytes() for name in loadable}
+    extensions = [module_name(prefix + name) for name in loadable if is_module[name]]
+    sources = [module_name(prefix + name) for name in contents.names if name.endswith(".py")]
+    modules = {
+        module
+        for module in (*extensions, *sources)
+        if all(part.isidentifier() and part not in _NOT_THE_PRODUCT for part in module.split("."))
+    }
+    plain = [name for name in loadable if not is_module[name] and ".so" in name]
+    packages = sorted({module.partition(".")[0] for module in modules})
+    if not packages and (contents.kind == "wheel" or not plain):
+        raise UnusableInputError(
+            f"{contents.path.name!r} has nothing to import; say what to run with --command"
+        )
+    return _IMPORT_SCRIPT.format(
+        packages=packages,
+        extensions=sorted(modules.intersection(extensions)),
+        plain_libraries=[] if packages else [str(contents.libraries[name].resolve()) for name in plain],
+    )
+
+
+def _command_line(command: str, setting: _Setting) -> list[str]:
+    """QEMU starts only ELF files and does not follow children, so a script's interpreter is named here."""
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = []
+    program = None
+    if words and words[0] not in ("import", "from"):
+        program = shutil.which(words[0], path=setting.variables["PATH"])
+        if words[0].endswith(".py") and os.path.isfile(words[0]):
+            return [str(setting.python), *words]
+    if program is None:
+        try:
+            if len(words) <= 1 and "(" not in command:
+                raise SyntaxError
+            compile(command, "--command", "exec")
+        except (SyntaxError, ValueError):
+            raise UnusableInputError(
+                f"--command {command!r} is neither a program on the PATH nor Python code"
+            ) from None
+        return [str(setting.python), "-c", command]
+    with open(program, "rb") as file:
+        head = file.read(512)
+    if head.startswith(b"\x7fELF"):
+        return [program, *words[1:]]
+    if head.startswith(b"#!") and b"python" in head:
+        return [str(setting.python), program, *words[1:]]
+    raise UnusableInputError(
+        f"--command {command!r} is a shell script, whose children would not be emulated; name the program"
+    )
+
+
+def _last_line(text: str) -> str:
+    lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("qemu")]
+    errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
+    return (errors or lines or [""])[-1][:500]
+
+
+def _execute(
+    arguments: list[str], setting: _Setting, folder: Path, output: Path, timeout: float
+) -> int | None:
+    """The exit status, or ``None`` if time ran out."""
+    import resource  # Windows has no such module, and can still run the static audit.
+
+    with output.open("wb") as sink:
+        process = subprocess.Popen(
+            arguments,
+            cwd=folder,
+            env=setting.variables,
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            start_new_session=True,
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
+        )
+    try:
+        return process.wait(timeout)
+    except subprocess.TimeoutExpired:
+        return None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _blame(run: Run, log: Path, setting: _Setting, folder: Path, program: str) -> None:
+    place = crash.locate(log)
+    # QEMU maps the program itself, so a fault there is in no logged mapping.
+    path = (folder / place[0] if place else Path(program)).resolve()
+    if place:
+        name = setting.own_files.get(path, str(path).rpartition("/site-packages/")[2])
+        run.crash = crash.describe(name, path, place[1])
+    elif path in setting.own_files:
+        run.crash = Crash(setting.own_files[path])
+    else:
+        run.outcome, run.message = "error", "an illegal instruction in Python itself or in generated code"
+        return
+    run.outcome = "crash" if path in setting.own_files else "dependency-crash"
+
+
+def run_ladder(
+    contents: Contents,
+    libraries: list[LibraryReport],
+    *,
+    baseline: int,
+    command: str | None,
+    timeout: float,
+    scratch: Path,
+    progress: Progress,
+) -> list[Run]:
+    qemu = find_qemu()
+    script = _import_script(contents, libraries) if command is None else ""
+    progress.show(f"Installing {contents.path.name}", now=contents.kind == "wheel")
+    setting = _prepare(contents, scratch)
+    arguments = [str(setting.python), "-c", script] if command is None else _command_line(command, setting)
+    if arguments[1:2] in (["-c"], ["-m"]):
+        # Or a checkout in the current folder would be imported in place of the wheel (Python 3.11 and newer).
+        setting.variables["PYTHONSAFEPATH"] = "1"
+    folder = scratch if command is None else Path.cwd()
+    log, output = scratch / "qemu.log", scratch / "output.txt"
+    runs = []
+    for cpu, level in LADDER.items():
+        progress.show(f"Running on {cpu}", now=True)
+        emulated = [qemu, "-cpu", cpu, "-strace", "-D", str(log), *arguments]
+        status = _execute(emulated, setting, folder, output, timeout)
+        run = Run(cpu, BASELINES[level], level >= baseline, "ok")
+        if status is None:
+            run.outcome, run.message = "timeout", f"still running after {timeout:g} s; see --timeout"
+        elif status == -signal.SIGILL:
+            _blame(run, log, setting, folder, arguments[0])
+        elif status < 0:
+            run.outcome, run.message = "error", f"killed: {signal.strsignal(-status)}"
+        elif status:
+            run.outcome = "error"
+            run.message = _last_line(output.read_text(errors="replace")) or f"exit status {status}"
+        runs.append(run)
+    return runs

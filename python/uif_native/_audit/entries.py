@@ -1,0 +1,149 @@
+"""Where control enters a library: from the loader, from ``import``, and from Python calls."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from iced_x86 import Code, Register
+
+from .decode import Function, instructions
+from .flow import Block, Branch, unavoidable
+from .guards import Graphs
+from .levels import VARIANT_WORD
+from .program import Library, Program, reach
+
+_MODULE_SLOT_IDS = (1, 2)  # Py_mod_create and Py_mod_exec
+_METHOD_FLAGS = range(1, 0x400)
+_METHOD_DEPTH = 3
+
+
+@dataclass
+class Entries:
+    load: list[Function] = field(default_factory=list)
+    call: list[Function] = field(default_factory=list)
+
+
+def find_entries(program: Program, graphs: Graphs, library: Library) -> Entries:
+    elf = library.elf
+    starts = [*elf.initialisers, *sorted(elf.resolvers), *library.module_inits, *_program_starts(library)]
+    entries = Entries(load=_functions_at(library, starts))
+    for init in _functions_at(library, library.module_inits):
+        entries.load += _module_slots(program, library, init)
+    if library.module_inits:
+        entries.call = _python_callbacks(program, graphs, library, entries.load)
+    if not library.dependents and elf.entry is None:
+        entries.call += _public_functions(program, library)
+    return entries
+
+
+def _functions_at(library: Library, addresses: Iterable[int]) -> list[Function]:
+    return [function for address in addresses if (function := library.functions.by_start.get(address))]
+
+
+def _program_starts(library: Library) -> list[int]:
+    """A program's entry point, and the ``main`` that it hands to the C library."""
+    elf = library.elf
+    start = library.functions.by_start.get(elf.entry or -1)
+    if start is None:
+        return []
+    constants = [
+        instruction.immediate(1)
+        for instruction in instructions(elf, start.start, start.end)
+        if instruction.code in (Code.MOV_RM64_IMM32, Code.MOV_R32_IMM32)
+        and instruction.op0_register in (Register.RDI, Register.EDI)
+    ]
+    return [start.start, *library.mentions(start), *constants]
+
+
+def _slots_behind(library: Library, addresses: Iterable[int], depth: int = -1) -> list[int]:
+    """The pointer slots of the data objects at ``addresses``, and of the objects that they point to."""
+    elf = library.elf
+
+    def slots(address: int) -> list[int]:
+        return [] if elf.code_range(address) else library.slots_of(address)
+
+    objects = reach(addresses, lambda address: (elf.pointers[slot] for slot in slots(address)), depth)
+    return sorted(slot for address in objects for slot in slots(address))
+
+
+def _module_slots(program: Program, library: Library, init: Function) -> list[Function]:
+    """What Python runs after a multi-phase ``PyInit_*`` has returned the module's definition."""
+    elf = library.elf
+    near = [function for function in (init, *program.callees[init]) if function.elf is elf]
+    if not any("PyModuleDef_Init" in program.outside_names[function] for function in near):
+        return []
+    mentioned = library.mentions(init)
+    stored = [
+        elf.pointers[slot]
+        for slot in _slots_behind(library, mentioned, 1)
+        if slot - 8 not in elf.pointers and elf.word(slot - 8) in _MODULE_SLOT_IDS
+    ]
+    # pybind11 fills its slots at run time.
+    computed = [] if init in program.cpu_aware else _functions_at(library, mentioned)
+    return _functions_at(library, stored) + list(filter(program.calls_python, computed))
+
+
+def _met_on_every_cpu(graphs: Graphs, function: Function) -> tuple[list[Function], list[int]]:
+    """What the function calls, and the data that it names, outside the arms of its CPU checks."""
+    blocks = graphs.build(function)
+    bit_of: dict[Function | int, int] = {}
+
+    def own(block: Block) -> int:
+        met: list[Function | int] = [c for c in block.callees.values() if isinstance(c, Function)]
+        for instruction in block.instructions:
+            if instruction.code == Code.LEA_R64_M and instruction.is_ip_rel_memory_operand:
+                met.append(instruction.ip_rel_memory_address)
+        return sum({bit_of.setdefault(item, 1 << len(bit_of)) for item in met})
+
+    bits = unavoidable(blocks, own, Branch.CPU)[blocks[0]]
+    met = [item for item, bit in bit_of.items() if bits & bit]
+    # A conditional move picks between addresses without a branch, so any of them may go unused.
+    selects = any(block.selects_by_cpu for block in blocks)
+    return [m for m in met if isinstance(m, Function)], [m for m in met if isinstance(m, int) and not selects]
+
+
+def _python_callbacks(
+    program: Program, graphs: Graphs, library: Library, load: list[Function]
+) -> list[Function]:
+    """The functions that the module hands to Python while it is imported, on every CPU."""
+    elf = library.elf
+    mentioned: set[int] = set()
+
+    def visit(function: Function) -> list[Function]:
+        callees, addresses = program.callees[function], library.mentions(function)
+        if function in program.cpu_aware:
+            callees, addresses = _met_on_every_cpu(graphs, function)
+        mentioned.update(addresses)
+        return [callee for callee in callees if callee.elf is elf]
+
+    reach(load, visit)
+    slots = _slots_behind(library, mentioned)
+    names = {elf.pointers[slot]: name for slot in slots if (name := _method_name(library, slot))}
+    candidates = _functions_at(library, sorted({*mentioned, *(elf.pointers[slot] for slot in slots)}))
+    return [
+        function
+        for function in candidates
+        # A table of variants can look just like a table of methods, but its kernels do not call Python.
+        if program.calls_python(function, _METHOD_DEPTH if function.start in names else 1)
+        # A method called `sum_avx2` warns its caller.
+        if not VARIANT_WORD.search(names.get(function.start, ""))
+    ]
+
+
+def _method_name(library: Library, slot: int) -> str | None:
+    """The name before the slot, if the slot is in a ``PyMethodDef``: a name, a function and flags."""
+    elf = library.elf
+    if slot - 8 not in elf.pointers or slot + 8 in elf.pointers or elf.word(slot + 8) not in _METHOD_FLAGS:
+        return None
+    name = elf.read(elf.pointers[slot - 8], 256).partition(b"\0")[0].decode("latin-1")
+    return name if name.isidentifier() else None
+
+
+def _public_functions(program: Program, library: Library) -> list[Function]:
+    """Exports that only an outside caller can reach, less those whose names warn that caller."""
+    if library.module_inits:
+        return []
+    elf = library.elf
+    used = {address for slot, address in elf.pointers.items() if slot not in elf.linker_slots}
+    used.update(address for function in library.functions for address in library.mentions(function))
+    unused = (a for name, a in elf.exports.items() if a not in used and not VARIANT_WORD.search(name))
+    return [function for function in _functions_at(library, unused) if not program.callers[function]]

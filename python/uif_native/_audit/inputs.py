@@ -1,0 +1,189 @@
+"""Open a wheel, a library or a folder, and find the x86-64 ELF files and Python sources in it."""
+
+import lzma
+import os
+import re
+import shutil
+import stat
+import zipfile
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from .errors import UnusableInputError
+from .progress import Progress
+from .report import Skipped
+
+_ELF_MAGIC = b"\x7fELF"
+_HEAD_BYTES = 64
+_LARGEST_SOURCE = 2 << 20
+_EM_X86_64 = 62
+_CPUS = {3: "32-bit x86", 8: "MIPS", 20: "PowerPC", 21: "PowerPC", 22: "s390", 40: "32-bit Arm"}
+_CPUS |= {_EM_X86_64: "x32", 183: "aarch64", 243: "RISC-V", 258: "LoongArch"}
+_GPUS = {190: "NVIDIA GPU code", 224: "AMD GPU code"}
+_MACH_O_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
+_LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
+
+
+@dataclass
+class Contents:
+    path: Path
+    kind: Literal["wheel", "folder", "library"]
+    names: list[str] = field(default_factory=list)
+    libraries: dict[str, Path] = field(default_factory=dict)
+    sources: dict[str, bytes] = field(default_factory=dict)
+    skipped: list[Skipped] = field(default_factory=list)
+    foreign: list[Skipped] = field(default_factory=list)  # for another CPU or operating system
+
+
+def open_input(path: Path, scratch: Path, size_limit: int, progress: Progress) -> Contents:
+    """A wheel's libraries are unpacked into ``scratch``, under names of our own."""
+    try:
+        if path.is_dir():
+            contents = _open_folder(path)
+        elif not path.is_file():
+            raise UnusableInputError(f"{str(path)!r} is not a file or folder; give the path of a wheel")
+        elif path.suffix == ".whl" or _head(path).startswith(b"PK"):
+            contents = _open_wheel(path, scratch, size_limit, progress)
+        else:
+            contents = Contents(path, "library")
+            _add_file(contents, path.name, path)
+            if not contents.libraries and not contents.foreign:
+                raise UnusableInputError(f"{str(path)!r} is not a wheel, a shared library or a folder")
+    except OSError as error:
+        raise UnusableInputError(f"cannot read {str(path)!r}: {error}") from error
+    if contents.foreign and not contents.libraries:
+        first = contents.foreign[0]
+        raise UnusableInputError(f"{first.name!r} is {first.reason}; only Linux x86-64 code can be audited")
+    contents.skipped += contents.foreign
+    return contents
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _is_auditable(contents: Contents, name: str, head: bytes) -> bool:
+    """Whether the file is a Linux x86-64 library or program. Other native code is noted."""
+    contents.names.append(name)
+    if not head.startswith(_ELF_MAGIC):
+        if not _LIBRARY_NAME.search(name) or _LINKER_SCRIPT.match(head):
+            return False
+        if head.startswith((b"MZ", *_MACH_O_MAGICS)):
+            system = "Windows" if head.startswith(b"MZ") else "macOS"
+            contents.foreign.append(Skipped(name, f"built for {system}"))
+        elif ".cpython-" in name or ".abi3." in name or b"\0" in head or contents.kind == "library":
+            raise UnusableInputError(f"{name!r} is damaged: it has no ELF header; build or download it again")
+        else:
+            contents.skipped.append(Skipped(name, "not an ELF file"))
+        return False
+    if len(head) < _HEAD_BYTES or head[4] not in (1, 2) or head[5] not in (1, 2):
+        raise UnusableInputError(f"{name!r} is a damaged ELF file (bad header); build or download it again")
+    order: Literal["little", "big"] = "little" if head[5] == 1 else "big"
+    file_type, machine = int.from_bytes(head[16:18], order), int.from_bytes(head[18:20], order)
+    if machine in _GPUS:
+        contents.skipped.append(Skipped(name, _GPUS[machine]))
+    elif machine != _EM_X86_64 or head[4:6] != b"\2\1":
+        contents.foreign.append(Skipped(name, f"built for {_CPUS.get(machine, f'ELF machine {machine}')}"))
+    elif file_type in (2, 3):
+        return True
+    elif _LIBRARY_NAME.search(name):
+        raise UnusableInputError(
+            f"{name!r} is a damaged ELF file (type {file_type}); build or download it again"
+        )
+    else:
+        contents.skipped.append(Skipped(name, "an ELF file that cannot be loaded"))
+    return False
+
+
+def _add_file(contents: Contents, name: str, path: Path) -> None:
+    if _is_auditable(contents, name, _head(path)):
+        contents.libraries[name] = path
+    elif name.endswith(".py") and path.stat().st_size <= _LARGEST_SOURCE:
+        contents.sources[name] = path.read_bytes()
+
+
+def _open_folder(root: Path) -> Contents:
+    def fail(error: OSError) -> None:
+        raise error
+
+    contents = Contents(root, "folder")
+    for folder, subfolders, names in os.walk(root, onerror=fail):
+        subfolders.sort()
+        for path in (Path(folder, name) for name in sorted(names)):
+            name = path.relative_to(root).as_posix()
+            if path.is_symlink():
+                if _LIBRARY_NAME.search(name) and not path.resolve().is_relative_to(root.resolve()):
+                    contents.skipped.append(Skipped(name, "a link that leaves the folder"))
+            elif path.suffix == ".whl":
+                contents.skipped.append(Skipped(name, "a wheel; audit it by its own path"))
+            elif path.is_file():
+                _add_file(contents, name, path)
+    wheel = next((skipped.name for skipped in contents.skipped if skipped.name.endswith(".whl")), None)
+    if wheel and not contents.libraries:
+        raise UnusableInputError(f"{str(root)!r} holds wheels; name one, such as {str(root / wheel)!r}")
+    return contents
+
+
+def _leaves_archive(name: str) -> bool:
+    parts = name.replace("\\", "/").split("/")
+    return not parts[0] or ".." in parts or re.match("[A-Za-z]:", name) is not None
+
+
+def _check_members(archive: zipfile.ZipFile, size_limit: int) -> None:
+    """Judge the archive by its index alone. ``zipfile`` never yields more than the index declares."""
+    members = archive.infolist()
+    size = sum(member.file_size for member in members)
+    if size > size_limit:
+        raise UnusableInputError(
+            f"{archive.filename!r} expands to {-(-size >> 20)} MiB, "
+            f"past the limit of {size_limit >> 20} MiB; raise --max-size if you trust it"
+        )
+    seen = set()
+    for member in members:
+        name = member.filename
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            # zipfile expands the other methods without bound before it looks at the declared size.
+            raise UnusableInputError(f"the member {name!r} is neither stored nor deflated; repack the wheel")
+        target = ""
+        if stat.S_ISLNK(member.external_attr >> 16):
+            with archive.open(member) as link:
+                target = link.read(4096).decode(errors="replace")
+            target = os.path.normpath(os.path.join(os.path.dirname(name), target))
+        if _leaves_archive(name) or (target and _leaves_archive(target)):
+            raise UnusableInputError(
+                f"the member {name!r} points outside the archive; do not install this wheel"
+            )
+        if name in seen and not member.is_dir():
+            raise UnusableInputError(f"the member {name!r} is in the archive twice; repack the wheel")
+        seen.add(name)
+
+
+def _open_wheel(path: Path, scratch: Path, size_limit: int, progress: Progress) -> Contents:
+    contents = Contents(path, "wheel")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_members(archive, size_limit)
+            for index, member in enumerate(archive.infolist()):
+                name = member.filename
+                progress.show(f"Unpacking {name}")
+                with archive.open(member) as source:
+                    head = source.read(_HEAD_BYTES)
+                    if _is_auditable(contents, name, head):
+                        contents.libraries[name] = scratch / str(index)
+                        with contents.libraries[name].open("wb") as copy:
+                            copy.write(head)
+                            shutil.copyfileobj(source, copy)
+                    elif name.endswith(".py") and member.file_size <= _LARGEST_SOURCE:
+                        contents.sources[name] = head + source.read(_LARGEST_SOURCE)
+    except _ZIP_ERRORS as error:
+        raise UnusableInputError(
+            f"{str(path)!r} is truncated or is not a zip archive ({error}); build or download it again"
+        ) from error
+    if not any(name.endswith(".dist-info/WHEEL") for name in contents.names) and not contents.libraries:
+        raise UnusableInputError(f"{str(path)!r} is a zip archive, but not a wheel; give a built wheel")
+    return contents

@@ -1,0 +1,192 @@
+"""The libraries of a wheel linked together: who calls whom, and who knows about the CPU."""
+
+import bisect
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Hashable, Iterable
+from typing import TypeVar
+
+from iced_x86 import Mnemonic
+
+from . import opcodes
+from .decode import Function, Functions, instruction_at
+from .elf import Elf
+
+Callee = Function | str | None  # a function of the wheel, the name of an outside one, or unknown
+Node = TypeVar("Node", bound=Hashable)
+
+# Outside symbols that tell a library what the CPU has: libgcc's, glibc's, OpenSSL's, cpuinfo's and the like.
+CPU_SYMBOL = re.compile(
+    r"cpu_?(id|info|feat|supp|cap|has|have|model|flags|indicator)|ia32cap|(has|have|supports?)_?(avx|sse)",
+    re.IGNORECASE,
+)
+_NEVER_RETURNS = re.compile(
+    r"abort|_?exit|_Exit|quick_exit|pthread_exit|_?_?(sig)?longjmp(_chk)?|errx?|__assert(_fail)?"
+    r"|__(stack_chk|chk|fortify)_fail|__cxa_(throw|rethrow|bad_\w+|throw_\w+|call_unexpected|pure_virtual)"
+    r"|_Unwind_Resume|_ZSt\d+__throw_\w+|_ZSt9terminatev|_ZSt\d+__glibcxx_assert_fail\w+|_?Py_FatalError\w*"
+    r"|_gfortran_(runtime_error|os_error|stop|error_stop)\w*"
+)
+# How many calls away from a CPUID instruction a result is still taken to describe the CPU.
+_PROBE_DEPTH = 3
+_STATE_BYTES = 64
+
+
+def reach(roots: Iterable[Node], successors: Callable[[Node], Iterable[Node]], depth: int = -1) -> set[Node]:
+    """The roots, and all that lies within ``depth`` steps of them (any number by default)."""
+    found = set(roots)
+    frontier = list(found)
+    while frontier and depth:
+        frontier = list({after for node in frontier for after in successors(node)} - found)
+        found.update(frontier)
+        depth -= 1
+    return found
+
+
+def never_returns(callee: Callee) -> bool:
+    if isinstance(callee, Function):
+        return not callee.returns
+    return callee is not None and _NEVER_RETURNS.fullmatch(callee) is not None
+
+
+class Library:
+    def __init__(self, functions: Functions) -> None:
+        self.functions = functions
+        self.elf = elf = functions.elf
+        self.dependencies: list[Library] = []
+        self.dependents: list[Library] = []
+        self.module_inits = [
+            address for name, address in elf.exports.items() if name.startswith(("PyInit", "PyModExport"))
+        ]
+        self._callees: dict[int, Callee] = {}
+        self._pointer_slots = sorted(elf.pointers)
+        # A stripped file does not say where a table ends, so take it to end where the next thing begins.
+        self._object_starts = sorted({*elf.pointers.values(), *(a for f in functions for a in f.addresses)})
+
+    def callee_at(self, address: int) -> Callee:
+        """What a direct call reaches, looking through the procedure linkage table."""
+        if address not in self._callees:
+            first = instruction_at(self.elf, address)
+            if first.mnemonic == Mnemonic.ENDBR64:
+                first = instruction_at(self.elf, first.next_ip)
+            is_stub = opcodes.KINDS[first.code] == opcodes.INDIRECT_JUMP and first.is_ip_rel_memory_operand
+            self._callees[address] = (
+                self.callee_in(first.ip_rel_memory_address) if is_stub else self.functions.containing(address)
+            )
+        return self._callees[address]
+
+    def callee_in(self, slot: int) -> Callee:
+        """What a call through a slot reaches. A slot that can change is how dispatch works: unknown."""
+        elf = self.elf
+        if slot in elf.imports:
+            name = elf.imports[slot]
+            for library in self.dependencies:
+                if name in library.elf.exports:
+                    return library.functions.containing(library.elf.exports[name])
+            return name
+        if slot in elf.pointers and not elf.is_variable(slot):
+            return self.functions.by_start.get(elf.pointers[slot])
+        return None
+
+    def mentions(self, function: Function) -> list[int]:
+        """The addresses that a function computes, or loads from pointers."""
+        pointers = self.elf.pointers
+        loaded = (pointers[slot] for slot in function.accesses + function.slots if slot in pointers)
+        return [*function.addresses, *loaded]
+
+    def end_of(self, address: int) -> int:
+        index = bisect.bisect_right(self._object_starts, address)
+        return self._object_starts[index] if index < len(self._object_starts) else 1 << 64
+
+    def slots_of(self, address: int) -> list[int]:
+        """The slots that hold pointers in the data object at ``address``."""
+        slots, end = self._pointer_slots, self.end_of(address)
+        return slots[bisect.bisect_left(slots, address) : bisect.bisect_left(slots, end)]
+
+
+class Program:
+    def __init__(self, libraries: list[Library]) -> None:
+        self.libraries = {library.elf: library for library in libraries}
+        self._link(libraries)
+        self.callees: dict[Function, list[Function]] = {}
+        self.callers: dict[Function, list[Function]] = defaultdict(list)
+        self.outside_names: dict[Function, list[str]] = {}
+        for library in libraries:
+            for function in library.functions:
+                self._connect(library, function)
+        self.cpu_state: dict[Elf, set[int]] = defaultdict(set)
+        self.probes = {function for library in libraries for function in self._probes_in(library)}
+        self.cpu_aware = self._spread_awareness()
+
+    def _link(self, libraries: list[Library]) -> None:
+        named = {name: lib for lib in libraries for name in (lib.elf.soname, lib.elf.name.rpartition("/")[2])}
+        for library in libraries:
+            needed = reach([library], lambda lib: (named[name] for name in lib.elf.needed if name in named))
+            library.dependencies = sorted(needed - {library}, key=lambda lib: lib.elf.name)
+            for dependency in library.dependencies:
+                dependency.dependents.append(library)
+
+    def _connect(self, library: Library, function: Function) -> None:
+        callees = [*map(library.callee_at, function.targets), *map(library.callee_in, function.slots)]
+        imports = library.elf.imports
+        self.callees[function] = [c for c in callees if isinstance(c, Function) and c is not function]
+        self.outside_names[function] = [c for c in callees if isinstance(c, str)]
+        self.outside_names[function] += [imports[slot] for slot in function.accesses if slot in imports]
+        for callee in self.callees[function]:
+            self.callers[callee].append(function)
+
+    def _probes_in(self, library: Library) -> Iterable[Function]:
+        cpuinfo_path = library.elf.find(b"/proc/cpuinfo\0")
+        cpu_symbols = set(filter(CPU_SYMBOL.search, library.elf.imports.values()))
+        for function in library.functions:
+            asks_outside = not cpu_symbols.isdisjoint(self.outside_names[function])
+            if function.has_cpuid or asks_outside or cpuinfo_path in function.addresses:
+                yield function
+
+    def _spread_awareness(self) -> set[Function]:
+        """Functions that probe the CPU, or read the variables in which a probe may have left its answer."""
+        probing = reach(self.probes, self.callers.__getitem__, _PROBE_DEPTH)
+        for function in reach(self.probes, self.callers.__getitem__, _PROBE_DEPTH - 1):
+            elf = function.elf
+            state = self.cpu_state[elf]
+            state.update(filter(elf.is_variable, function.accesses))
+            for address in filter(elf.is_variable, self.libraries[elf].mentions(function)):
+                state.update(range(address, min(address + _STATE_BYTES, self.libraries[elf].end_of(address))))
+        readers = [
+            function
+            for elf, state in self.cpu_state.items()
+            for function in self.libraries[elf].functions
+            if not state.isdisjoint([*function.accesses, *self.libraries[elf].mentions(function)])
+        ]
+        return probing | reach(readers, self.callers.__getitem__, 1)
+
+    def calls_python(self, function: Function, depth: int = 1) -> bool:
+        """Whether it, or something within ``depth`` calls, uses the Python C API. Kernels do not."""
+        return any(
+            name.startswith(("Py", "_Py"))
+            for near in reach([function], self.callees.__getitem__, depth)
+            for name in self.outside_names[near]
+        )
+
+    def reachable_from(
+        self,
+        roots: Iterable[Function],
+        data: Iterable[tuple[Elf, int]] = (),
+        *,
+        stop_at: Container[Function] = (),
+    ) -> set[Function]:
+        """All that the roots could lead to, through calls, pointers and tables of pointers."""
+
+        def successors(node: tuple[Elf, int]) -> Iterable[tuple[Elf, int]]:
+            elf, address = node
+            library = self.libraries[elf]
+            function = library.functions.by_start.get(address)
+            if function is None:
+                return ((elf, elf.pointers[slot]) for slot in library.slots_of(address))
+            if function in stop_at:
+                return ()
+            called = [(callee.elf, callee.start) for callee in self.callees[function]]
+            return called + [(elf, mentioned) for mentioned in library.mentions(function)]
+
+        nodes = reach([*((function.elf, function.start) for function in roots), *data], successors)
+        found = (self.libraries[elf].functions.by_start.get(address) for elf, address in nodes)
+        return {function for function in found if function and function not in stop_at}

@@ -1,0 +1,84 @@
+"""The auditor's results. These classes are the JSON output, so their field names are kept for good."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["at-load", "on-call", "leaked", "unchecked", "unproven", "dispatched", "variant"]
+Outcome = Literal["ok", "crash", "dependency-crash", "error", "timeout"]
+
+# Worst first. A library takes the status of its worst function.
+FINDINGS: tuple[Status, ...] = ("at-load", "on-call", "leaked", "unchecked")
+STATUSES: tuple[Status, ...] = (*FINDINGS, "unproven", "dispatched", "variant")
+
+
+@dataclass
+class FunctionReport:
+    name: str
+    address: int
+    status: Status
+    instruction_sets: list[str]
+    instruction: str
+    instruction_address: int
+    path: list[str]
+
+
+@dataclass
+class Usage:
+    instructions: int = 0
+    functions: int = 0
+
+
+@dataclass
+class LibraryReport:
+    name: str
+    status: Status | Literal["clean"]
+    needs: list[str]
+    compiled_for: str | None
+    has_cpu_check: bool
+    stripped: bool
+    code_bytes: int
+    decoded_bytes: int
+    instruction_sets: dict[str, Usage]
+    functions: list[FunctionReport]
+
+
+@dataclass
+class Crash:
+    library: str | None
+    function: str | None = None
+    address: int | None = None
+    instruction: str | None = None
+    instruction_sets: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Run:
+    cpu: str
+    level: str
+    meets_baseline: bool
+    outcome: Outcome
+    message: str = ""
+    crash: Crash | None = None
+
+
+@dataclass
+class Skipped:
+    name: str
+    reason: str
+
+
+@dataclass
+class Report:
+    input: str
+    baseline: str
+    libraries: list[LibraryReport]
+    skipped: list[Skipped]
+    runs: list[Run] = field(default_factory=list)
+
+    @property
+    def crashes(self) -> list[Run]:
+        return [run for run in self.runs if run.meets_baseline and run.outcome == "crash"]
+
+    @property
+    def passed(self) -> bool:
+        return not self.crashes and not any(library.status in FINDINGS for library in self.libraries)
