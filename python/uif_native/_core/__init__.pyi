@@ -1,3 +1,4 @@
+from . import hip as hip
 from . import runtime as runtime
 
 version: str
