@@ -1,22 +1,22 @@
-"""The variant and the number of threads in use."""
+"""The variant and the number of threads in use.
+
+This does without contextlib, threading and typing, which would take longer to import than all the rest.
+"""
 
 from __future__ import annotations
 
-import operator
+import _thread
 import os
-import threading
-from contextlib import contextmanager
 
 from ._core import runtime
 
-TYPE_CHECKING = False  # Importing typing would double the time that the package takes to import.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from contextlib import AbstractContextManager
 
 _chosen_at_import = runtime.variant()
-_open_blocks: dict[object, str] = {}  # Oldest first. Blocks in different threads may end in any order.
-_lock = threading.RLock()
+_open_blocks: list[_VariantBlock] = []  # Oldest first. Blocks in different threads may end in any order.
+_lock = _thread.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
@@ -38,21 +38,22 @@ def use_variant(name: str) -> AbstractContextManager[None]:
     """
     if not isinstance(name, str):
         raise TypeError(f"a variant's name is a string, one of {variants()}, not {name!r}")
-    return _variant_block(runtime.find_variant(name))
+    return _VariantBlock(runtime.find_variant(name))
 
 
-@contextmanager
-def _variant_block(name: str) -> Iterator[None]:
-    block = object()
-    try:
+class _VariantBlock:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
         with _lock:
-            _open_blocks[block] = name
-            runtime.select_variant(name)
-        yield
-    finally:
+            _open_blocks.append(self)
+            runtime.select_variant(self.name)
+
+    def __exit__(self, *exception: object) -> None:
         with _lock:
-            _open_blocks.pop(block, None)
-            runtime.select_variant(next(reversed(_open_blocks.values()), _chosen_at_import))
+            _open_blocks.remove(self)
+            runtime.select_variant(_open_blocks[-1].name if _open_blocks else _chosen_at_import)
 
 
 def get_num_threads() -> int:
@@ -65,6 +66,6 @@ def set_num_threads(n: int) -> None:
     problem = f"the number of threads must be a whole number from 1 to {runtime.MAX_THREADS}, not {n!r}"
     if isinstance(n, bool) or not hasattr(n, "__index__"):
         raise TypeError(problem)
-    if not 1 <= operator.index(n) <= runtime.MAX_THREADS:
+    if not 1 <= n.__index__() <= runtime.MAX_THREADS:
         raise ValueError(problem)
-    runtime.set_num_threads(operator.index(n))
+    runtime.set_num_threads(n.__index__())
