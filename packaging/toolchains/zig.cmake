@@ -48,3 +48,5 @@ _zig_tool(CMAKE_RANLIB ranlib ranlib)
 
 set(CMAKE_LINK_DEPENDS_USE_LINKER OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+# Otherwise pybind11 tries out -flto, and zig builds one more libc++ to answer.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
