@@ -49,6 +49,7 @@ using Multiply = void (*)(const Strip&);
 
 constexpr int kMaxPanelVectors = 4;
 constexpr int kMaxLanes = 16;
+constexpr int kNarrowRows = 2;  // the tallest tile of Engine::multiply_narrow
 
 // One way of multiplying: its operand types and tile shapes.
 struct Engine {
@@ -61,7 +62,7 @@ struct Engine {
   Multiply multiply_narrow[kDTypeCount];
 };
 
-// C[rows, columns] = A * transpose(B), both with contiguous rows of `depth` elements.
+// C[rows, columns] += A * transpose(B), both with contiguous rows of `depth` elements.
 struct Dots {
   int64_t rows, columns, depth;
   const byte* a;

@@ -26,6 +26,29 @@ struct View {
 
   int64_t pixels() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
   int64_t size() const { return pixels() * shape[kChannel]; }
+
+  // An absent view stays absent.
+  View slice(int axis, int64_t begin, int64_t count) const {
+    View part = *this;
+    if (data) part.data += begin * strides[axis];
+    part.shape[axis] = count;
+    return part;
+  }
+
+  bool has_dense_channels() const { return shape[kChannel] == 1 || strides[kChannel] == size_of(type); }
+
+  // Whether the pixels on the axes from `first` on are evenly spaced, and if so how far apart.
+  bool has_even_pixels(int64_t& stride, int first = kBatch) const {
+    int64_t count = 1;
+    stride = strides[kWidth];
+    for (int axis = kWidth; axis >= first; --axis) {
+      if (shape[axis] == 1) continue;
+      if (count == 1) stride = strides[axis];
+      if (strides[axis] != stride * count) return false;
+      count *= shape[axis];
+    }
+    return true;
+  }
 };
 
 struct Matrix {

@@ -1,0 +1,28 @@
+// Everything that a new vector width brings, in one call.
+#pragma once
+
+#include "kernels/activation.h"
+#include "kernels/convert.h"
+#include "kernels/depthwise.h"
+#include "kernels/dots.h"
+#include "kernels/move.h"
+#include "kernels/multiply.h"
+#include "kernels/products.h"
+#include "kernels/tensor/install.h"
+#include "kernels/winograd.h"
+
+namespace uif::kernels {
+namespace {
+
+template <class F32, class F64, class Tiles>
+void install_arithmetic(KernelTable& table) {
+  table.f32 = {make_engine<FloatProduct<F32>, Tiles, Half, BFloat, int8_t>(), dots<F32>, depthwise<F32>,
+               activate_float32<F32>};
+  table.f64 = {make_engine<FloatProduct<F64>, Tiles>(), dots<F64>, depthwise<F64>, activate_float64};
+  install_winograd<F32>(table.winograd);
+  install_conversions<F32>(table.copy);
+  install_tensor_kernels<F32>(table.tensor);
+}
+
+}  // namespace
+}  // namespace uif::kernels

@@ -1,0 +1,13 @@
+// AVX-512 F, BW, DQ and VL. Transposes stay with the parent, whose blocks suit small images better.
+#include "kernels/isa/avx512.h"
+
+#include "kernels/install.h"
+
+namespace uif::kernels::UIF_VARIANT {
+
+void install(KernelTable& table) {
+  install_arithmetic<F32, F64, Tiles>(table);
+  table.i16 = make_engine<PairProduct<I32, F32>, Tiles, int8_t>();
+}
+
+}  // namespace uif::kernels::UIF_VARIANT

@@ -1,0 +1,104 @@
+// Copies and transposes, which move bits without reading them as numbers.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace uif::kernels {
+namespace {
+
+template <class B>
+void move_rows(const Rows& rows) {
+  constexpr int64_t kPiece = sizeof(typename B::Reg);
+  const Rows r = rows;
+  for (int64_t i = 0; i < r.rows; ++i) {
+    const byte* from = r.from + i * r.from_stride;
+    byte* to = r.to + i * r.to_stride;
+    if (r.count < 2 * kPiece) {
+      copy_few<kPiece>(to, from, r.count);
+      continue;
+    }
+    const auto move_two = [&](int64_t j) UIF_LAMBDA {
+      B::store(to + j, read_unaligned<typename B::Reg>(from + j));
+      B::store(to + j + kPiece, read_unaligned<typename B::Reg>(from + j + kPiece));
+    };
+    UIF_NO_UNROLL
+    for (int64_t j = 0; j < r.count - 2 * kPiece; j += 2 * kPiece) {
+      UIF_OPAQUE(j);
+      move_two(j);
+    }
+    move_two(r.count - 2 * kPiece);
+  }
+}
+
+// Zipping each register with the one half-way down, once for each halving, transposes a square of sixteen bytes.
+template <class B, int Size>
+UIF_INLINE void transpose_block(const byte* from, int64_t from_stride, byte* to, int64_t to_stride) {
+  constexpr int kSide = 16 / Size;
+  typename B::Reg rows[kSide], zipped[kSide];
+  UIF_UNROLL
+  for (int i = 0; i < kSide; ++i) rows[i] = B::load(from + i * from_stride, kSide * from_stride);
+  UIF_UNROLL
+  for (int side = kSide; side > 1; side /= 2) {
+    UIF_UNROLL
+    for (int i = 0; i < kSide / 2; ++i) B::template zip<Size>(rows[i], rows[i + kSide / 2], zipped[2 * i], zipped[2 * i + 1]);
+    UIF_UNROLL
+    for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];
+  }
+  UIF_UNROLL
+  for (int i = 0; i < kSide; ++i) B::store(to + i * to_stride, rows[i]);
+}
+
+template <int Size>
+void transpose_elements(const Rows& rows) {
+  const Rows r = rows;
+  const bool along_rows = r.count >= r.rows;
+  const int64_t outer = along_rows ? r.rows : r.count, inner = along_rows ? r.count : r.rows;
+  const int64_t from_step = along_rows ? Size : r.from_stride, to_step = along_rows ? r.to_stride : Size;
+  for (int64_t i = 0; i < outer; ++i) {
+    const byte* from = r.from + i * (along_rows ? r.from_stride : Size);
+    byte* to = r.to + i * (along_rows ? Size : r.to_stride);
+    for (int64_t j = 0; j < inner; ++j) memcpy(to + j * to_step, from + j * from_step, Size);
+  }
+}
+
+// Small is a narrower register type, for matrices with fewer rows than a block of B.
+template <class B, class Small, int Size>
+void transpose(const Rows& rows) {
+  constexpr int64_t kColumns = 16 / Size, kRows = kColumns * B::kBlocks, kLine = 64 / Size;
+  const Rows r = rows;
+  if (r.rows < kRows || r.count < kColumns) {
+    if constexpr (B::kBlocks > 1) return transpose<Small, Small, Size>(r);
+    return transpose_elements<Size>(r);
+  }
+  // The last block on each axis steps back to fit, and so writes some elements twice.
+  const auto block = [&](int64_t i, int64_t j) UIF_LAMBDA {
+    i = lesser(i, r.rows - kRows), j = lesser(j, r.count - kColumns);
+    transpose_block<B, Size>(r.from + i * r.from_stride + j * Size, r.from_stride, r.to + j * r.to_stride + i * Size,
+                             r.to_stride);
+  };
+  // The side with the longer stride is the one far from the cache, so it is walked in order, a few rows at a time.
+  if (greater(r.from_stride, -r.from_stride) > greater(r.to_stride, -r.to_stride)) {
+    for (int64_t i = 0; i < r.rows; i += kRows) {
+      for (int64_t j = 0; j < r.count; j += kColumns) block(i, j);
+    }
+    return;
+  }
+  for (int64_t first = 0; first < r.count; first += kLine / 2) {
+    const int64_t end = lesser(r.count, first + kLine / 2);
+    for (int64_t i = 0; i < r.rows; i += kRows) {
+      for (int64_t j = first; j < end; j += kColumns) block(i, j);
+    }
+  }
+}
+
+template <class B, class Small>
+void install_moves(CopyKernels& k) {
+  k.move = move_rows<B>;
+  k.transpose[0] = transpose<B, Small, 1>;
+  k.transpose[1] = transpose<B, Small, 2>;
+  k.transpose[2] = transpose<B, Small, 4>;
+  k.transpose[3] = transpose<B, Small, 8>;
+}
+
+}  // namespace
+}  // namespace uif::kernels

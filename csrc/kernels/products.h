@@ -1,0 +1,57 @@
+// A product tells the micro-kernel how to load A and B, multiply them into a sum, and turn that into a result.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace uif::kernels {
+namespace {
+
+template <class V>
+struct FloatProduct {
+  using A = typename V::Scalar;
+  using B = A;
+  using Sums = V;
+  using Results = V;
+  using Operand = typename V::Reg;
+  static constexpr int kGroup = 1;
+
+  static UIF_INLINE Operand broadcast(const byte* p) { return V::broadcast(*as<A>(p)); }
+  template <class Stored>
+  static UIF_INLINE Operand load(const Stored* p) {
+    return V::load(p);
+  }
+  static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) { return V::fma(a, b, sum); }
+  static UIF_INLINE Operand result(Operand sum) { return sum; }
+};
+
+// The base of products that take a 32-bit lane's worth of narrow elements at a time.
+template <class Integers, class Floats, class ElementA, class ElementB>
+struct LaneProduct {
+  using A = ElementA;
+  using B = ElementB;
+  using Sums = Integers;
+  using Results = Floats;
+  using Operand = typename Integers::Reg;
+  static constexpr int kGroup = 4 / sizeof(A);
+
+  static UIF_INLINE Operand broadcast(const byte* p) { return Integers::broadcast(read_unaligned<int32_t>(p)); }
+  static UIF_INLINE Operand load(const B* p) { return Integers::load(p); }
+  static UIF_INLINE typename Floats::Reg result(Operand sum) { return Floats::from(sum); }
+};
+
+// Pairs of 16-bit integers. Unlike x86's byte instruction, this never saturates on 8-bit data.
+template <class Integers, class Floats>
+struct PairProduct : LaneProduct<Integers, Floats, int16_t, int16_t> {
+  using Operand = typename Integers::Reg;
+
+  static UIF_INLINE Operand load(const int16_t* p) { return Integers::load(p); }
+  static UIF_INLINE Operand load(const int8_t* p) { return Integers::load_widened(p); }
+  static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) {
+    sum = Integers::add(sum, Integers::multiply_pairs(a, b));
+    UIF_PIN(sum);
+    return sum;
+  }
+};
+
+}  // namespace
+}  // namespace uif::kernels

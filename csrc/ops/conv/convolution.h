@@ -1,0 +1,38 @@
+// A forward convolution: its weights, and the choice of an algorithm for each call.
+#pragma once
+
+#include "ops/conv/job.h"
+
+namespace uif::ops {
+
+// What all the parts of a layer share.
+struct LayerTerms {
+  const float* scales;
+  Vector bias;
+  Activation activation;
+  Algorithm algorithm;
+  bool single_use;
+};
+
+class Convolution {
+ public:
+  Convolution(const Geometry& geometry, const PlainFilters& plain, const std::int32_t* zero_points);
+
+  void run(const LayerTerms& terms, const LayerCall& call) const;
+  Plan plan(const LayerTerms& terms, const LayerCall& call) const;
+  const Filters& filters() const { return filters_; }
+
+ private:
+  Job make_job(const LayerTerms& terms, const LayerCall& call) const;
+  // The place, among the methods, of the one measured to be fastest for such a job, or -1.
+  int remembered(const Job& job) const;
+  int measure(const Job& job, Methods& methods) const;
+
+  Geometry geometry_;
+  Filters filters_;
+  // Recent measurements: a hash of the job, with the winner in the low byte.
+  mutable std::array<std::atomic<std::uint64_t>, 32> measured_{};
+  mutable std::atomic<unsigned> measurements_{0};
+};
+
+}  // namespace uif::ops

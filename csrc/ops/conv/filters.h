@@ -1,0 +1,74 @@
+// A convolution's weights. They are kept once, packed in their own type; other forms are made from that on demand.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "ops/conv/geometry.h"
+#include "ops/product.h"
+#include "runtime/buffer.h"
+
+namespace uif::ops {
+
+// (filters, depth, height, width, channels) of the first group, and the way to the next.
+struct PlainFilters {
+  View view;
+  int64_t group_stride;
+};
+
+struct PackedFilters {
+  PanelLayout layout;
+  int64_t groups, columns;  // depthwise filters are one group with a column for each output channel
+  bool has_zero_points = false;
+  const kernels::WinogradKernels* winograd = nullptr;  // conv/winograd_weights.h has that layout
+
+  runtime::Buffer buffer{};
+  std::vector<std::int32_t> sums{};  // by column, for four-byte engines
+  std::unique_ptr<PackedFilters> older{};
+
+  int64_t group_bytes() const { return divide_up(columns, layout.width) * layout.panel_bytes(); }
+};
+
+class Filters {
+ public:
+  // `zero_points` is null or has one for each output channel, and outlives this.
+  Filters(const kernels::KernelTable& table, const Geometry& geometry, const PlainFilters& plain,
+          const std::int32_t* zero_points);
+  Filters(const Filters&) = delete;
+  Filters& operator=(const Filters&) = delete;
+  ~Filters();
+
+  DType type() const { return own_->layout.type; }
+  bool fits_int8() const { return fits_int8_; }
+  bool is_finite() const;
+
+  const PackedFilters& for_engine(const kernels::KernelTable& table, const kernels::Engine& engine) const;
+  const PackedFilters& for_depthwise(const kernels::KernelTable& table, const kernels::Engine& engine) const;
+  const PackedFilters& for_winograd(const kernels::KernelTable& table, const kernels::WinogradKernels& form) const;
+  Right group(const PackedFilters& packed, int64_t group) const;
+
+  void read(const kernels::KernelTable& table, const PlainFilters& to) const;
+  std::unique_ptr<Filters> duplicate(const kernels::KernelTable& table) const;
+
+ private:
+  PackedFilters format(const kernels::Engine& engine, DType type) const;
+  PackedFilters depthwise_format(const kernels::Engine& engine, DType type) const;
+  const PackedFilters* find(const PackedFilters& format) const;
+  const PackedFilters& keep(PackedFilters packed) const;
+  void pack_from(const kernels::KernelTable& table, const PlainFilters& plain, PackedFilters& packed) const;
+  PackedFilters converted(const kernels::KernelTable& table, PackedFilters format) const;
+  void add_sums(const kernels::KernelTable& table, const kernels::Engine& engine, PackedFilters& packed) const;
+  PlainFilters read_into(const kernels::KernelTable& table, runtime::Buffer& buffer) const;
+
+  Geometry geometry_;
+  const std::int32_t* zero_points_;
+  bool fits_int8_;
+  const PackedFilters* own_;
+  // A list that only grows, and takes no lock: a fork could leave one held for good.
+  mutable std::atomic<PackedFilters*> newest_{nullptr};
+  enum class Finite : char { unknown, yes, no };
+  mutable std::atomic<Finite> finite_{Finite::unknown};
+};
+
+}  // namespace uif::ops

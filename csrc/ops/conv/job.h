@@ -1,0 +1,62 @@
+// One call of a forward convolution, and the algorithms that can do it. Each algorithm's file states when it
+// applies and what it costs. Costs depend on shapes and the variant alone, so the choice is always the same.
+#pragma once
+
+#include <algorithm>
+
+#include "ops/conv/filters.h"
+#include "ops/layer.h"
+#include "ops/partition.h"
+
+namespace uif::ops {
+
+struct Job {
+  const kernels::KernelTable& table;
+  const kernels::Engine& engine;  // of the direct algorithms
+  const Geometry& geometry;
+  const Filters& filters;
+  const LayerCall& call;  // the padding may be negative
+  Finish::Terms terms;
+  bool single_use;
+
+  double multiply_adds() const {
+    return static_cast<double>(call.out.size()) * static_cast<double>(geometry.taps() * geometry.channels);
+  }
+  int threads() const {
+    return threads_for(multiply_adds() + static_cast<double>(call.x.size() + call.out.size()) * kMoveCost / 2);
+  }
+};
+
+struct Method {
+  const char* name;
+  void (*run)(const Job&, const Method&);
+  double cycles;
+  const kernels::WinogradKernels* winograd;
+};
+
+class Methods {
+ public:
+  void add(const Method& method) { methods_[count_++] = method; }
+  Method* begin() { return methods_; }
+  Method* end() { return methods_ + count_; }
+
+ private:
+  Method methods_[kernels::kWinogradForms + 2];
+  int count_ = 0;
+};
+
+void offer_direct(const Job& job, Methods& methods);
+void offer_depthwise(const Job& job, Methods& methods);
+// Unless `insisted` on, leaves out the forms that are poor for reasons other than time.
+void offer_winograd(const Job& job, bool insisted, Methods& methods);
+// Why Winograd does not apply, or null if it does.
+const char* winograd_obstacle(const Job& job);
+
+// Cycles for a product of `rows` rows with packed weights, which come from beyond L2 if they are large.
+double product_cycles(const kernels::Engine& engine, double rows, int64_t depth, int64_t columns, double count);
+
+// The direct algorithm on one box and some of one group's filters. `out` and `residual` are that block's own.
+void convolve_box(const Job& job, const kernels::Engine& engine, const Finish& finish, const Box& box, int64_t group,
+                  int64_t first_filter, const View& out, const View& residual);
+
+}  // namespace uif::ops

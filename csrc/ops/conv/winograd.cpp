@@ -1,0 +1,269 @@
+// Winograd convolution: a few tiles at a time are transformed, multiplied plane by plane and transformed back,
+// all in the cache. Height and width are transformed; a third axis adds taps, which share the transformed input.
+#include <cstring>
+
+#include "ops/conv/job.h"
+#include "ops/conv/winograd_weights.h"
+#include "ops/copy.h"
+#include "runtime/caches.h"
+#include "runtime/threads.h"
+
+namespace uif::ops {
+namespace {
+
+using kernels::WinogradKernels;
+
+constexpr int64_t kFloat = size_of(DType::f32);
+constexpr int64_t kMaxScratch = 12 << 20;
+
+// Some slices of the output, and in each the same consecutive tiles, counted through the batch.
+struct Block {
+  int64_t depth, depths, tile, tiles;
+};
+
+// Tiles side by side in one row; the first is the block's `index`-th.
+struct TileRun {
+  int64_t batch, y, x, tiles, index;
+};
+
+class Winograd {
+ public:
+  Winograd(const Job& job, const WinogradKernels& form)
+      : job_(job), g_(job.geometry), engine_(job.table.f32.engine), form_(form),
+        layout_(g_, form, best_panel_width(engine_, g_.filters)),
+        tiles_down_(divide_up(job.call.out.shape[kHeight], form.height.outputs)),
+        tiles_across_(divide_up(job.call.out.shape[kWidth], form.width.outputs)),
+        piece_bytes_(round_up(g_.channels, engine_.lanes) * kFloat),
+        in_tile_bytes_(spread_stride(layout_.pieces() * piece_bytes_)),
+        out_tile_bytes_(layout_.block_panels * layout_.panel_width * kFloat) {}
+
+  int64_t tiles() const { return job_.call.out.shape[kBatch] * tiles_down_ * tiles_across_; }
+  double weight_bytes() const { return static_cast<double>(g_.groups) * static_cast<double>(layout_.group_bytes()); }
+  // The scratch memory for one tile of one slice.
+  int64_t least_bytes() const { return layout_.planes * (g_.kernel[0] * in_tile_bytes_ + out_tile_bytes_); }
+
+  double cycles() const {
+    const double rows = static_cast<double>(tiles() * job_.call.out.shape[kDepth]);
+    const double planes = static_cast<double>(g_.groups * layout_.planes);
+    const double products = product_cycles(engine_, rows, g_.kernel[0] * layout_.pieces() * g_.channels, g_.filters, planes);
+    const auto vectors = static_cast<double>(layout_.pieces() * divide_up(g_.channels, engine_.lanes) + divide_up(g_.filters, engine_.lanes));
+    const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
+    return products + transforms + (job_.single_use ? weight_bytes() * kCyclesAWeightByte + 20000 : 0);
+  }
+
+  void run() const {
+    const int64_t depths = job_.call.out.shape[kDepth], halo = g_.kernel[0] - 1, l2 = runtime::caches().l2;
+    const int64_t tile_rows = engine_.tile_rows[layout_.panel_width / engine_.lanes];
+    // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill out of it.
+    const int64_t row_bytes = layout_.planes * (in_tile_bytes_ + out_tile_bytes_);
+    const int64_t fewest = layout_.group_bytes() <= l2 / 2 ? 2 * tile_rows : 4 * tile_rows;
+    const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192), std::max<int64_t>(kMaxScratch / least_bytes(), 1));
+    const Cuts slices = Cuts::of_at_most(depths, 1, halo > 0 || tiles() < rows ? std::max<int64_t>(rows / std::min<int64_t>(tiles(), 3), 1) : 1);
+    const int64_t block_tiles = std::max<int64_t>(rows / slices.longest(), 1);
+    Cuts tile_cuts = Cuts::of_at_most(tiles(), block_tiles >= tile_rows && slices.longest() == 1 ? tile_rows : 1, block_tiles);
+    Cuts columns{g_.filters, layout_.block_panels * layout_.panel_width, 1};
+    const int threads = job_.threads();
+    const double fetching = layout_.group_bytes() <= l2 / 2 ? 0.5 : 4;
+    share_among(threads, g_.groups * slices.parts, {20, fetching / static_cast<double>(slices.longest()), 50}, tile_cuts, columns);
+
+    const byte* weights = job_.filters.for_winograd(job_.table, form_).buffer.data();
+    runtime::Scratch scratch;
+    const Finish finish(job_.table, job_.terms, DType::f32, job_.call.out.type, scratch);
+    runtime::parallel_for(tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads, [&](int64_t task) {
+      const auto next_digit = [&task](int64_t base) {
+        const int64_t digit = task % base;
+        task /= base;
+        return digit;
+      };
+      const int64_t part = next_digit(columns.parts), group = next_digit(g_.groups), slice = next_digit(slices.parts);
+      const Block block{slices.begin(slice), slices.size(slice), tile_cuts.begin(task), tile_cuts.size(task)};
+      run_block(block, group, columns.begin(part), columns.begin(part + 1), weights + group * layout_.group_bytes(), finish);
+    });
+  }
+
+ private:
+  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.35;
+
+  struct Planes {
+    byte* data;
+    int64_t stride;
+  };
+
+  Planes take_planes(int64_t bytes, runtime::Scratch& scratch) const {
+    // An odd number of cache lines apart, the planes all fall in different sets.
+    const int64_t stride = round_up(bytes, kCacheLine) | kCacheLine;
+    return {scratch.take(static_cast<size_t>(layout_.planes * stride)), stride};
+  }
+
+  template <class Body>
+  void for_each_run(const Block& block, Body body) const {
+    int64_t across = block.tile % tiles_across_, row = block.tile / tiles_across_;
+    for (int64_t index = 0; index < block.tiles; across = 0, ++row) {
+      const int64_t count = std::min(tiles_across_ - across, block.tiles - index);
+      body(TileRun{row / tiles_down_, row % tiles_down_ * form_.height.outputs, across * form_.width.outputs, count, index});
+      index += count;
+    }
+  }
+
+  void run_block(const Block& block, int64_t group, int64_t first_filter, int64_t end_filter, const byte* weights, const Finish& finish) const {
+    const int64_t slice_bytes = block.tiles * in_tile_bytes_, rows = block.depths * block.tiles;
+    runtime::Scratch scratch;
+    const Planes in = take_planes((block.depths + g_.kernel[0] - 1) * slice_bytes, scratch);
+    const Planes out = take_planes(rows * out_tile_bytes_, scratch);
+    transform_input(block, group, in);
+
+    const int64_t taps = g_.kernel[0] * layout_.pieces();
+    auto* tap_offsets = reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(taps) * sizeof(int64_t)));
+    for (int64_t t = 0; t < taps; ++t) tap_offsets[t] = t / layout_.pieces() * slice_bytes + t % layout_.pieces() * piece_bytes_;
+    kernels::Strip strip{};
+    strip.rows = rows;
+    strip.a_stride = in_tile_bytes_;
+    strip.tap_offsets = tap_offsets;
+    strip.taps = taps;
+    strip.steps = g_.channels;
+    strip.b_stride = layout_.panel_width * kFloat;
+    strip.panel_stride = layout_.panel_bytes;
+    strip.panel_vectors = static_cast<int>(layout_.panel_width / engine_.lanes);
+    strip.c_stride = out_tile_bytes_;
+
+    const int64_t block_filters = out_tile_bytes_ / kFloat;
+    for (int64_t filter = first_filter; filter < end_filter; filter += block_filters) {
+      const int64_t filters = std::min(block_filters, end_filter - filter);
+      multiply_planes(strip, in, weights + layout_.block_offset(filter / block_filters), filters, out);
+      for (int64_t d = 0; d < block.depths; ++d) {
+        for_each_run(block, [&](const TileRun& run) {
+          byte* planes = out.data + (d * block.tiles + run.index) * out_tile_bytes_;
+          transform_output(run, block.depth + d, group, filter, filters, {planes, out.stride}, finish);
+        });
+      }
+    }
+  }
+
+  void transform_input(const Block& block, int64_t group, const Planes& planes) const {
+    const View x = job_.call.x.slice(kChannel, group * g_.channels, g_.channels);
+    const int64_t slice_bytes = block.tiles * in_tile_bytes_;
+    for (int64_t d = 0; d < block.depths + g_.kernel[0] - 1; ++d) {
+      const int64_t z = block.depth + d - job_.call.padding_before[0];
+      byte* const slice = planes.data + d * slice_bytes;
+      if (z < 0 || z >= x.shape[kDepth]) {
+        for (int64_t p = 0; p < layout_.planes; ++p) std::memset(slice + p * planes.stride, 0, static_cast<size_t>(slice_bytes));
+        continue;
+      }
+      for_each_run(block, [&](const TileRun& run) {
+        transform_run(x.slice(kBatch, run.batch, 1).slice(kDepth, z, 1), run, {slice + run.index * in_tile_bytes_, planes.stride});
+      });
+    }
+  }
+
+  void transform_run(View image, const TileRun& run, const Planes& planes) const {
+    int64_t top = run.y - job_.call.padding_before[1], left = run.x - job_.call.padding_before[2];
+    runtime::Scratch scratch;
+    if (image.type != DType::f32 || !image.has_dense_channels()) {
+      const auto crop = [&](int axis, int64_t& first, int64_t size) {
+        const int64_t begin = std::clamp<int64_t>(first, 0, image.shape[axis]);
+        image = image.slice(axis, begin, std::clamp<int64_t>(first + size, 0, image.shape[axis]) - begin);
+        first -= begin;
+      };
+      crop(kHeight, top, form_.height.outputs + layout_.pieces_down * form_.height.taps - 1);
+      crop(kWidth, left, run.tiles * form_.width.outputs + layout_.pieces_across * form_.width.taps - 1);
+      image.quantization.scale = 1;
+      const View staged = dense_view(scratch.take(static_cast<size_t>(image.size() * kFloat)), DType::f32, image.shape);
+      copy(job_.table, image, staged);
+      image = staged;
+    }
+    byte* piece = planes.data;
+    for (int64_t i = 0; i < layout_.pieces_down; ++i) {
+      for (int64_t j = 0; j < layout_.pieces_across; ++j, piece += piece_bytes_) {
+        const int64_t y = top + i * form_.height.taps, x = left + j * form_.width.taps;
+        form_.to_planes({run.tiles, g_.channels, image.data + (y * image.strides[kHeight] + x * image.strides[kWidth]),
+                         image.strides[kHeight], image.strides[kWidth], -y, image.shape[kHeight] - y, -x,
+                         image.shape[kWidth] - x, piece, planes.stride, in_tile_bytes_});
+      }
+    }
+  }
+
+  // A block's weights lie in the order of use, so whatever follows is what to prefetch.
+  void multiply_planes(kernels::Strip strip, const Planes& in, const byte* weights, int64_t filters, const Planes& out) const {
+    const int64_t l2 = runtime::caches().l2, panels = divide_up(filters, layout_.panel_width);
+    const int64_t at_once = std::max<int64_t>(l2 / 16 / layout_.panel_bytes, 1), padded = round_up(filters, engine_.lanes);
+    const bool prefetch = layout_.group_bytes() > l2 / 4;
+    strip.b = weights;
+    for (int64_t plane = 0; plane < layout_.planes; ++plane) {
+      strip.a = in.data + plane * in.stride;
+      for (int64_t panel = 0; panel < panels; panel += at_once) {
+        const int64_t first = panel * layout_.panel_width;
+        const byte* const next = strip.b + std::min(at_once, panels - panel) * layout_.panel_bytes;
+        strip.columns = std::min(at_once * layout_.panel_width, padded - first);
+        strip.c = out.data + plane * out.stride + first * kFloat;
+        strip.next_b = prefetch ? next : nullptr;
+        engine_.multiply(strip);
+        strip.b = next;
+      }
+    }
+  }
+
+  void transform_output(const TileRun& run, int64_t z, int64_t group, int64_t filter, int64_t filters, const Planes& planes,
+                        const Finish& finish) const {
+    const LayerCall& call = job_.call;
+    const int64_t step = form_.width.outputs, channel = group * g_.filters + filter;
+    const Box box{{run.batch, z, run.y, run.x},
+                  {1, 1, std::min<int64_t>(form_.height.outputs, call.out.shape[kHeight] - run.y),
+                   std::min(run.tiles * step, call.out.shape[kWidth] - run.x)}};
+    const View out = box.of(call.out).slice(kChannel, channel, filters);
+    runtime::Scratch scratch;
+    const Output output(finish, out, box.of(call.residual).slice(kChannel, channel, filters), channel, Output::kResidualKept, scratch);
+    const View& target = output.target();
+    bool* non_finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(run.tiles)));
+    const bool any = form_.to_pixels({run.tiles, filters, target.data, target.strides[kHeight], target.strides[kWidth], 0,
+                                      box.size[kHeight], 0, box.size[kWidth], planes.data, planes.stride, out_tile_bytes_},
+                                     output.epilogue(), output.residual().strides[kHeight], non_finite);
+    output.deliver();
+
+    // The transforms spread one NaN or infinity over a whole tile. The direct sum puts it where it belongs.
+    for (int64_t t = 0; any && t < run.tiles; ++t) {
+      if (!non_finite[t]) continue;
+      Box tile = box;
+      tile.begin[kWidth] += t * step;
+      const int64_t width = tile.size[kWidth] = std::min(step, box.size[kWidth] - t * step);
+      convolve_box(job_, engine_, finish, tile, group, filter, out.slice(kWidth, t * step, width),
+                   output.residual().slice(kWidth, t * step, width));
+    }
+  }
+
+  const Job& job_;
+  const Geometry& g_;
+  const kernels::Engine& engine_;
+  const WinogradKernels& form_;
+  const WinogradLayout layout_;
+  const int64_t tiles_down_, tiles_across_;
+  const int64_t piece_bytes_, in_tile_bytes_, out_tile_bytes_;
+};
+
+void run_winograd(const Job& job, const Method& method) { Winograd(job, *method.winograd).run(); }
+
+}  // namespace
+
+const char* winograd_obstacle(const Job& job) {
+  const Geometry& g = job.geometry;
+  if (g.kernel[2] < 3) return "a kernel of 3 or more on the last axis";
+  if (g.stride != Spatial{1, 1, 1}) return "stride 1";
+  if (g.dilation != Spatial{1, 1, 1}) return "dilation 1";
+  if (g.is_depthwise() || g.channels == 0) return "more than one input channel a group";
+  if (job.engine.sum != DType::f32) return "float32, float16 or bfloat16 data";
+  return nullptr;
+}
+
+void offer_winograd(const Job& job, bool insisted, Methods& methods) {
+  const Geometry& g = job.geometry;
+  if (winograd_obstacle(job) || (!insisted && std::min(g.channels, g.filters) < 8)) return;
+  for (const WinogradKernels& form : job.table.winograd) {
+    if (form.height.taps > g.kernel[1] || form.width.taps > g.kernel[2]) continue;
+    const Winograd winograd(job, form);
+    // Whoever stores weights in a narrow type wants them small, and transformed weights are not.
+    const bool bloats = job.filters.type() != DType::f32 && winograd.weight_bytes() > 1 << 20;
+    if (!insisted && (bloats || winograd.least_bytes() > kMaxScratch)) continue;
+    methods.add({"winograd", run_winograd, winograd.cycles(), &form});
+  }
+}
+
+}  // namespace uif::ops

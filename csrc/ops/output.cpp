@@ -1,0 +1,142 @@
+#include "ops/output.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "ops/arithmetic.h"
+#include "ops/copy.h"
+
+namespace uif::ops {
+namespace {
+
+// Kernels read whole vectors, so a vector's worth of zeros follows.
+byte* take_columns(runtime::Scratch& scratch, int64_t bytes) {
+  byte* columns = scratch.take(static_cast<size_t>(bytes + kCacheLine));
+  std::memset(columns + bytes, 0, kCacheLine);
+  return columns;
+}
+
+template <class T>
+void write_scales(const Finish::Terms& terms, byte* to) {
+  T* scales = reinterpret_cast<T*>(to);
+  const T scale = static_cast<T>(terms.scale);
+  for (int64_t j = 0; j < terms.columns; ++j) scales[j] = terms.column_scales ? scale * terms.column_scales[j] : scale;
+}
+
+// Calls body(first byte, stride, count) for each run of evenly spaced pixels.
+template <class Body>
+void for_each_run(const View& view, Body body) {
+  int64_t stride;
+  if (view.has_even_pixels(stride)) return body(view.data, stride, view.pixels());
+  for (int64_t n = 0; n < view.shape[kBatch]; ++n) {
+    for (int64_t d = 0; d < view.shape[kDepth]; ++d) {
+      for (int64_t h = 0; h < view.shape[kHeight]; ++h) {
+        body(view.data + n * view.strides[kBatch] + d * view.strides[kDepth] + h * view.strides[kHeight],
+             view.strides[kWidth], view.shape[kWidth]);
+      }
+    }
+  }
+}
+
+bool make_usable(View& view, DType type, bool even_pixels) {
+  if (view.type != type || !view.has_dense_channels()) return false;
+  int64_t stride = view.strides[kWidth];
+  if (even_pixels && !view.has_even_pixels(stride)) return false;
+  view.strides[kWidth] = stride;
+  return true;
+}
+
+View take_like(const View& view, DType type, runtime::Scratch& scratch) {
+  return dense_view(scratch.take(static_cast<size_t>(view.size() * size_of(type))), type, view.shape);
+}
+
+}  // namespace
+
+Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out, runtime::Scratch& scratch)
+    : table_(table), activation_(terms.activation), exact_(out == DType::i32) {
+  converts_ = sum == DType::i32 && !exact_;
+  type_ = converts_ ? DType::f32 : sum;
+  if (!exact_ && (terms.scale != 1 || terms.column_scales)) {
+    byte* scales = take_columns(scratch, terms.columns * size_of(type_));
+    type_ == DType::f64 ? write_scales<double>(terms, scales) : write_scales<float>(terms, scales);
+    epilogue_.scale = scales;
+  }
+  if (terms.bias.data) {
+    const DType type = exact_ ? DType::i32 : type_;
+    byte* bias = take_columns(scratch, terms.columns * size_of(type));
+    copy(table, {const_cast<byte*>(terms.bias.data), terms.bias.type}, {bias, type},
+         {{terms.columns, terms.bias.stride, size_of(type)}});
+    epilogue_.bias = bias;
+  }
+  epilogue_.residual_scale = terms.residual_scale;
+  epilogue_.clamp = activation_.kind == ActivationKind::clamp;
+  epilogue_.low = activation_.alpha;
+  epilogue_.high = activation_.beta;
+}
+
+Output::Output(const Finish& finish, const View& out, const View& residual, int64_t first_column, Needs needs,
+               runtime::Scratch& scratch)
+    : finish_(finish), out_(out), target_(out), residual_(residual) {
+  const DType type = finish.type_;
+  const bool even = needs & kEvenPixels;
+  // Exact sums take their residual afterwards, so they must not overwrite it.
+  const bool same_memory = residual.data == out.data;
+  if (!make_usable(target_, type, even) || (finish.exact_ && same_memory)) target_ = take_like(out, type, scratch);
+  if (residual.data && !finish.exact_ &&
+      (!make_usable(residual_, type, even) || (needs & kResidualKept && same_memory))) {
+    residual_ = take_like(residual, type, scratch);
+    copy(finish.table_, residual, residual_);
+  }
+
+  epilogue_ = shifted(finish.epilogue_, first_column * size_of(type));
+  epilogue_.residual = residual_.data;
+  epilogue_.residual_stride = residual_.strides[kWidth];
+  if (finish.exact_) {
+    exact_bias_ = epilogue_.bias;
+    epilogue_ = {};
+  }
+  const bool nothing_to_apply = !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.clamp;
+  bare_ = nothing_to_apply && !finish.converts_;
+}
+
+void Output::deliver() const {
+  const kernels::KernelTable& table = finish_.table_;
+  const Activation& activation = finish_.activation_;
+  if (finish_.exact_) {
+    if (exact_bias_ || residual_.data || activation.kind != ActivationKind::none) return finish_exact_sums();
+  } else if (activation.kind != ActivationKind::none && activation.kind != ActivationKind::clamp) {
+    const auto activate = (target_.type == DType::f64 ? table.f64 : table.f32).activate;
+    for_each_run(target_, [&](byte* data, int64_t stride, int64_t count) {
+      activate(activation, data, stride, count, target_.shape[kChannel]);
+    });
+  }
+  if (target_.data != out_.data) copy(table, target_, out_);
+}
+
+void Output::finish_exact_sums() const {
+  using Limits = std::numeric_limits<std::int32_t>;
+  runtime::Scratch scratch;
+  const View sums = take_like(out_, DType::i32, scratch);
+  copy(finish_.table_, target_, sums);
+  const View residual = residual_.data ? take_like(out_, DType::i32, scratch) : View{};
+  if (residual.data) copy(finish_.table_, residual_, residual);
+
+  const auto bound = [&](double value, std::int32_t otherwise) {
+    const bool clamps = finish_.activation_.kind == ActivationKind::clamp;
+    return clamps ? static_cast<int64_t>(std::clamp<double>(value, Limits::min(), Limits::max())) : otherwise;
+  };
+  const int64_t low = bound(finish_.activation_.alpha, Limits::min());
+  const int64_t high = bound(finish_.activation_.beta, Limits::max());
+  const auto at = [](const byte* array, int64_t i) { return array ? reinterpret_cast<const std::int32_t*>(array)[i] : 0; };
+  const int64_t channels = out_.shape[kChannel];
+  for (int64_t first = 0; first < out_.size(); first += channels) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const int64_t value = int64_t{at(sums.data, first + c)} + at(exact_bias_, c) + at(residual.data, first + c);
+      reinterpret_cast<std::int32_t*>(sums.data)[first + c] = static_cast<std::int32_t>(std::clamp(value, low, high));
+    }
+  }
+  copy(finish_.table_, sums, out_);
+}
+
+}  // namespace uif::ops
