@@ -37,6 +37,12 @@ def qemu():
 
 
 @pytest.fixture(scope="session")
+def pybind11_include():
+    need(importlib.util.find_spec("pybind11"), "pybind11")
+    return importlib.import_module("pybind11").get_include()
+
+
+@pytest.fixture(scope="session")
 def gcc(tmp_path_factory):
     """Compiles to a file of the given suffix, once for each command line."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):

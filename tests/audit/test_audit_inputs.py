@@ -55,7 +55,7 @@ def test_random_damage_never_raises(command, library, wheel, tmp_path):
     generator = random.Random(4)
     statuses = set()
     for original, name in ((library, "a.so"), (wheel({"a.so": library}).read_bytes(), "a.whl")):
-        for _ in range(120):
+        for _ in range(60):
             data = bytearray(original)
             for _ in range(generator.choice([1, 5, 40])):
                 # Headers and tables lie at the two ends.

@@ -176,6 +176,16 @@ def test_calls_are_followed_into_bundled_libraries(audit, from_source, wheel, co
     assert report["libraries"][0]["status"] == ("dispatched" if passed else "at-load")
 
 
+def test_pybind11_bindings(audit, gcc, pybind11_include):
+    library = only_library(audit(gcc("bindings.cpp", "-fvisibility=hidden", f"-I{pybind11_include}")))
+    statuses = {function["name"]: function["status"] for function in library["functions"]}
+    assert {name: status for name, status in statuses.items() if status in ("at-load", "on-call")} == {
+        "bad_import": "at-load",
+        **dict.fromkeys(["bad_lambda", "bad_pointer", "bad_method", "bad_after_loop"], "on-call"),
+    }
+    assert sum(name.startswith("good_") for name in statuses) == 6
+
+
 @pytest.fixture
 def builds(build):
     return {

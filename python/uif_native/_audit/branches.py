@@ -193,6 +193,8 @@ class Tracer:
             for memory in info.used_memory():
                 if memory.base in _STACK_BASES and memory.index == Register.NONE:
                     slot = (memory.base, memory.displacement)
+                    if memory.base not in (instruction.op0_register, instruction.op1_register):
+                        reads = [place for place in reads if place != memory.base]
                     reads += [slot] * (memory.access in _READS)
                     writes += [slot] * (memory.access in _WRITES)
                 elif memory.access in _READS:

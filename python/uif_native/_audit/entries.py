@@ -82,23 +82,41 @@ def _module_slots(program: Program, library: Library, init: Function) -> list[Fu
     return _functions_at(library, stored) + list(filter(program.calls_python, computed))
 
 
-def _met_on_every_cpu(graphs: Graphs, function: Function) -> tuple[list[Function], list[int]]:
-    """What the function calls, and the data that it names, outside the arms of its CPU checks."""
-    blocks = graphs.build(function)
-    bit_of: dict[Function | int, int] = {}
+def _addresses_in(library: Library, block: Block) -> list[int]:
+    """The addresses that a block computes or loads. A conditional move may leave any of them unused."""
+    addresses = []
+    for instruction in [] if block.selects_by_cpu else block.instructions:
+        if instruction.is_ip_rel_memory_operand:
+            address = instruction.ip_rel_memory_address
+            if instruction.code == Code.LEA_R64_M:
+                addresses.append(address)
+            elif address in library.elf.pointers:
+                addresses.append(library.elf.pointers[address])
+    return addresses
 
-    def own(block: Block) -> int:
-        met: list[Function | int] = [c for c in block.callees.values() if isinstance(c, Function)]
-        for instruction in block.instructions:
-            if instruction.code == Code.LEA_R64_M and instruction.is_ip_rel_memory_operand:
-                met.append(instruction.ip_rel_memory_address)
-        return sum({bit_of.setdefault(item, 1 << len(bit_of)) for item in met})
 
-    bits = unavoidable(blocks, own, Branch.CPU)[blocks[0]]
-    met = [item for item, bit in bit_of.items() if bits & bit]
-    # A conditional move picks between addresses without a branch, so any of them may go unused.
-    selects = any(block.selects_by_cpu for block in blocks)
-    return [m for m in met if isinstance(m, Function)], [m for m in met if isinstance(m, int) and not selects]
+def _on_every_cpu(blocks: list[Block]) -> list[Block]:
+    """The blocks that lie outside the arms of CPU checks."""
+    bit_of = {block: 1 << index for index, block in enumerate(blocks)}
+    bits = unavoidable(blocks, bit_of.__getitem__, Branch.CPU)[blocks[0]]
+    return [block for block in blocks if bits & bit_of[block]]
+
+
+def _bound_in(program: Program, library: Library, block: Block) -> list[Function]:
+    """The plain C++ functions that the block binds, as ``m.def("sum", &sum)`` does."""
+    addresses = _addresses_in(library, block)
+    functions = _functions_at(library, addresses)
+    # The function travels with its wrapper, or into a call that makes one.
+    near = functions + [callee for callee in block.callees.values() if isinstance(callee, Function)]
+    if not functions or not any(program.calls_python(function, _METHOD_DEPTH) for function in near):
+        return []
+    names = [_text_at(library, address) for address in addresses] + [function.name for function in functions]
+    return [] if any(map(VARIANT_WORD.search, names)) else functions
+
+
+def _text_at(library: Library, address: int) -> str:
+    text = library.elf.read(address, 256).partition(b"\0")[0].decode("latin-1")
+    return text if text.isidentifier() else ""
 
 
 def _python_callbacks(
@@ -107,11 +125,19 @@ def _python_callbacks(
     """The functions that the module hands to Python while it is imported, on every CPU."""
     elf = library.elf
     mentioned: set[int] = set()
+    bound: list[Function] = []
+    binds_functions = elf.find(b"pybind11") is not None or elf.find(b"nanobind") is not None
 
     def visit(function: Function) -> list[Function]:
         callees, addresses = program.callees[function], library.mentions(function)
-        if function in program.cpu_aware:
-            callees, addresses = _met_on_every_cpu(graphs, function)
+        is_aware = function in program.cpu_aware
+        if is_aware or (binds_functions and _functions_at(library, addresses)):
+            blocks = graphs.build(function, has_checks=is_aware)
+            blocks = _on_every_cpu(blocks) if is_aware else blocks
+            callees = [c for block in blocks for c in block.callees.values() if isinstance(c, Function)]
+            addresses = [address for block in blocks for address in _addresses_in(library, block)]
+            if binds_functions:
+                bound.extend(f for block in blocks for f in _bound_in(program, library, block))
         mentioned.update(addresses)
         return [callee for callee in callees if callee.elf is elf]
 
@@ -119,7 +145,7 @@ def _python_callbacks(
     slots = _slots_behind(library, mentioned)
     names = {elf.pointers[slot]: name for slot in slots if (name := _method_name(library, slot))}
     candidates = _functions_at(library, sorted({*mentioned, *(elf.pointers[slot] for slot in slots)}))
-    return [
+    callbacks = [
         function
         for function in candidates
         # A table of variants can look just like a table of methods, but its kernels do not call Python.
@@ -127,6 +153,12 @@ def _python_callbacks(
         # A method called `sum_avx2` warns its caller.
         if not VARIANT_WORD.search(names.get(function.start, ""))
     ]
+    if binds_functions:
+        graphs.wrappers.update(callbacks)
+        # A wrapper may hand the code that it wraps, as a pointer, to a helper that parses the arguments.
+        for wrapper in callbacks:
+            visit(wrapper)
+    return callbacks + sorted(bound, key=lambda function: function.start)
 
 
 def _method_name(library: Library, slot: int) -> str | None:
@@ -134,8 +166,7 @@ def _method_name(library: Library, slot: int) -> str | None:
     elf = library.elf
     if slot - 8 not in elf.pointers or slot + 8 in elf.pointers or elf.word(slot + 8) not in _METHOD_FLAGS:
         return None
-    name = elf.read(elf.pointers[slot - 8], 256).partition(b"\0")[0].decode("latin-1")
-    return name if name.isidentifier() else None
+    return _text_at(library, elf.pointers[slot - 8])
 
 
 def _public_functions(program: Program, library: Library) -> list[Function]:

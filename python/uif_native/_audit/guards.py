@@ -1,11 +1,15 @@
 """Control-flow graphs in which only what could guard newer code is marked as a guard."""
 
+from iced_x86 import Code
+
 from .branches import Tracer
 from .decode import Function
+from .elf import Elf
 from .flow import Block, Branch, build_blocks, unavoidable
 from .program import Callee, Program, reach
 
 _RAISES = ("PyErr_Set", "PyErr_Format", "PyErr_NoMemory", "PyErr_Bad")
+_CLEANS_UP = ("PyErr_", "_Py_Dealloc", "_ZdlPv", "__stack_chk_fail")
 _NESTED_LOOPS = 3
 
 
@@ -13,12 +17,15 @@ class Graphs:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._gates: dict[Function, bool] = {}
+        self.wrappers: set[Function] = set()  # made by pybind11 or nanobind
 
     def build(self, function: Function, *, has_checks: bool = True) -> list[Block]:
         if not has_checks:
             return build_blocks(self._program.libraries[function.elf], function)
         blocks = self._traced(function)
         self._discount_errors(blocks)
+        if function in self.wrappers:
+            _discount_rejections(blocks, function.elf)
         for _ in range(_NESTED_LOOPS):
             if not _leave_loops(blocks):
                 break
@@ -61,6 +68,33 @@ class Graphs:
                 for block in returning
             )
         return self._gates[callee]
+
+
+def _tests_is_setter(block: Block) -> bool:
+    """Every pybind11 wrapper tests this bit of its ``function_record``, and may then skip the call."""
+    return any(
+        i.code == Code.TEST_RM8_IMM8 and (i.memory_displacement, i.immediate8) == (0x59, 0x20)
+        for i in block.instructions[-4:]
+    )
+
+
+def _discount_rejections(blocks: list[Block], elf: Elf) -> None:
+    """A wrapper that returns without making a result, not even ``None``, has rejected its arguments."""
+
+    def works(block: Block) -> bool:
+        calls = (
+            not (isinstance(callee, str) and callee.startswith(_CLEANS_UP))
+            for callee in block.callees.values()
+        )
+        names = (i.ip_rel_memory_address for i in block.instructions if i.is_ip_rel_memory_operand)
+        return any(calls) or any(address in elf.imports for address in names if not block.callees)
+
+    working = reach(filter(works, blocks), lambda block: block.predecessors)
+    for block in blocks:
+        if block.branch == Branch.FLAG and (
+            _tests_is_setter(block) or not working.issuperset(block.successors)
+        ):
+            block.branch = Branch.ORDINARY
 
 
 def _leave_loops(blocks: list[Block]) -> bool:
