@@ -1,12 +1,53 @@
 #pragma once
 
-#include "kernels/tensor/table.h"
+#include "kernels/tensor/formulas.h"
+#include "kernels/tensor/reductions.h"
+#include "kernels/tensor/windows.h"
 
 namespace uif::kernels {
 namespace {
 
 template <class V>
-void install_tensor_kernels(TensorKernels&) {}
+float multiply_adds(int64_t count) {
+  // Enough independent chains to fill every pipeline, and few enough to stay in registers.
+#if defined(__aarch64__) || defined(_M_ARM64)
+  constexpr int kChains = 24;
+#else
+  constexpr int kChains = 12;
+#endif
+  const auto factor = V::broadcast(1e-20f);
+  typename V::Reg chains[kChains];
+  UIF_UNROLL
+  for (int i = 0; i < kChains; ++i) chains[i] = V::broadcast(static_cast<float>(count + i));
+  for (; count > 0; count -= kChains * V::kLanes) {
+    UIF_UNROLL
+    for (int i = 0; i < kChains; ++i) chains[i] = V::fma(chains[i], factor, chains[i]);
+  }
+  UIF_UNROLL
+  for (int i = 1; i < kChains; ++i) chains[0] = V::add(chains[0], chains[i]);
+  return V::sum(chains[0]);
+}
+
+template <class V, class T>
+void install_pooling(TensorKernels& k, DType type) {
+  k.maximum[static_cast<int>(type)] = combine_windows<V, T, RunningMaximum<V>>;
+  k.average[static_cast<int>(type)] = combine_windows<V, T, RunningAverage<V>>;
+}
+
+template <class V>
+void install_tensor_kernels(TensorKernels& k) {
+  k.apply = apply_formula<V>;
+  install_pooling<V, float>(k, DType::f32);
+  install_pooling<V, int8_t>(k, DType::i8);
+  install_pooling<V, uint8_t>(k, DType::u8);
+  k.weighted_sum = combine_windows<V, float, RunningWeightedSum<V>>;
+  k.column_sums = column_sums<V>;
+  k.column_softmax = column_softmax<V>;
+  k.sum = row_sum<V>;
+  k.softmax = row_softmax<V>;
+  k.layer_norm = row_layer_norm<V>;
+  k.multiply_adds = multiply_adds<V>;
+}
 
 }  // namespace
 }  // namespace uif::kernels

@@ -1,8 +1,82 @@
-// Kernels for the operators around a model's convolutions.
+// Kernels for the operators around a model's convolutions. They compute in float32; strides are in bytes.
 #pragma once
+
+#include "kernels/types.h"
 
 namespace uif::kernels {
 
-struct TensorKernels {};
+enum class Formula {
+  identity,  // of one operand
+  erf,
+  exp,
+  sqrt,
+  elu,
+  softplus,
+  mish,
+  add,  // of two
+  subtract,
+  multiply,
+  divide,
+  maximum,
+  minimum,
+  prelu,
+  affine,  // of three: a * b + c
+};
+constexpr int kMaxOperands = 3;
+
+// out = clamp(formula(operands), low, high), on `rows` rows of `count` elements.
+struct Elements {
+  struct Operand {
+    const std::byte* data;
+    int64_t stride;
+    bool one_per_row;  // else a row is contiguous
+  } operands[kMaxOperands];
+  std::byte* out;
+  int64_t out_stride;
+  int64_t rows, count;
+  float alpha;  // ELU's
+  float low, high;
+};
+
+// Each output pixel combines `taps` input pixels, channel by channel.
+// Tap t of pixel p is at x + p * x_stride + offsets[p * table_step + t], and its weight is indexed alike.
+struct Windows {
+  const std::byte* x;
+  int64_t x_stride;
+  const int64_t* offsets;
+  const float* weights;
+  int64_t table_step, taps;
+  int64_t pixels, channels;
+  std::byte* out;  // float32
+  int64_t out_stride;
+  float shift, divisor;  // a sum becomes (sum + shift) / divisor
+};
+using Combine = void (*)(const Windows&);
+
+// A few rows of `count` contiguous elements.
+struct Columns {
+  const std::byte* x;
+  int64_t stride;
+  int64_t rows, count;
+};
+
+struct TensorKernels {
+  void (*apply)(Formula, const Elements&);
+
+  Combine maximum[kDTypeCount], average[kDTypeCount];  // by the input's type: float32 or 8-bit
+  Combine weighted_sum;
+
+  // Each column's sum and, unless `squares` is null, its sum of squared distances from its mean.
+  void (*column_sums)(const Columns&, float* sums, float* squares);
+  void (*column_softmax)(const Columns&, std::byte* out, bool log);  // `out` has the same stride
+
+  double (*sum)(const float* x, int64_t count);
+  void (*softmax)(const float* x, float* out, int64_t count, bool log);
+  void (*layer_norm)(const float* x, const float* scale, const float* bias, float* out, int64_t count,
+                     double epsilon);
+
+  // About `count` multiply-adds that touch no memory: the ceiling that the benchmarks compare with.
+  float (*multiply_adds)(int64_t count);
+};
 
 }  // namespace uif::kernels

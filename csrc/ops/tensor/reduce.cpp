@@ -1,0 +1,168 @@
+#include "ops/tensor/reduce.h"
+
+#include <cmath>
+#include <vector>
+
+#include "ops/tensor/elementwise.h"
+#include "ops/tensor/split.h"
+#include "runtime/registry.h"
+
+namespace uif::ops::tensor {
+namespace {
+
+constexpr int64_t kColumns = 128;  // that one task takes
+
+int64_t size(const Stack& x) { return x.outer * x.n * x.inner; }
+const float* row(const Stack& x, int64_t index) {
+  return reinterpret_cast<const float*>(x.data) + index * x.n;
+}
+
+// Of `count` values: their sum, and the sum of their squared distances from their mean.
+struct Moments {
+  double count = 0, sum = 0, squares = 0;
+
+  double mean() const { return sum / count; }
+
+  // Chan's update, which stays accurate when the mean is far larger than the spread.
+  void merge(const Moments& other) {
+    if (count > 0 && other.count > 0) {
+      const double gap = other.sum * count - sum * other.count;
+      squares += gap * gap / (count * other.count * (count + other.count));
+    }
+    count += other.count;
+    sum += other.sum;
+    squares += other.squares;
+  }
+};
+
+// Sums in float32 only over a few rows at a time.
+void measure_columns(const kernels::TensorKernels& k, kernels::Columns columns, bool with_squares,
+                     Moments* found) {
+  constexpr int64_t kRows = 64;
+  float sums[kColumns], squares[kColumns];
+  for (int64_t first = 0; first < columns.rows; first += kRows) {
+    const int64_t rows = std::min(kRows, columns.rows - first);
+    k.column_sums({columns.x + first * columns.stride, columns.stride, rows, columns.count}, sums,
+                  with_squares ? squares : nullptr);
+    if (with_squares) {
+      for (int64_t i = 0; i < columns.count; ++i)
+        found[i].merge({static_cast<double>(rows), sums[i], squares[i]});
+    } else {
+      for (int64_t i = 0; i < columns.count; ++i) found[i].sum += sums[i];
+    }
+  }
+  for (int64_t i = 0; i < columns.count; ++i) found[i].count = static_cast<double>(columns.rows);
+}
+
+// Calls report(outer * inner + column, moments) once for each column, from any thread.
+template <class Report>
+void for_each_column(const Stack& x, bool with_squares, const Report& report) {
+  constexpr int64_t kEnoughTasks = 16, kFewestRows = 512;
+  const kernels::TensorKernels& k = runtime::active_kernels().tensor;
+  const int64_t across = pieces(x.inner, kColumns), blocks = x.outer * across;
+  if (blocks == 0) return;
+  // Few, tall blocks are cut into segments: by the shape alone, so that no bit depends on the thread count.
+  const int64_t segments = std::max<int64_t>(1, std::min(kEnoughTasks / blocks, x.n / kFewestRows));
+  std::vector<Moments> parts(segments > 1 ? blocks * segments * kColumns : 0);
+  const auto count_of = [&](int64_t block) {
+    return std::min(kColumns, x.inner - block % across * kColumns);
+  };
+  const auto report_block = [&](int64_t block, const Moments* found) {
+    const int64_t first = block / across * x.inner + block % across * kColumns;
+    for (int64_t i = 0, count = count_of(block); i < count; ++i) report(first + i, found[i]);
+  };
+
+  split(blocks * segments, size(x), [&](int64_t first, int64_t end) {
+    Moments own[kColumns];
+    for (int64_t task = first; task < end; ++task) {
+      const int64_t block = task % blocks, segment = task / blocks;
+      const int64_t top = x.n * segment / segments, bottom = x.n * (segment + 1) / segments;
+      const byte* corner =
+          x.data + block / across * x.outer_stride + top * x.stride + block % across * kColumns * kFloat;
+      Moments* found = segments > 1 ? &parts[task * kColumns] : own;
+      std::fill_n(found, count_of(block), Moments{});
+      measure_columns(k, {corner, x.stride, bottom - top, count_of(block)}, with_squares, found);
+      if (segments == 1) report_block(block, found);
+    }
+  });
+  if (segments == 1) return;
+  for (size_t i = blocks * kColumns; i < parts.size(); ++i) parts[i % (blocks * kColumns)].merge(parts[i]);
+  for (int64_t block = 0; block < blocks; ++block) report_block(block, &parts[block * kColumns]);
+}
+
+template <class Body>
+void for_each_row(const Stack& x, const Body& body) {
+  const kernels::TensorKernels& k = runtime::active_kernels().tensor;
+  split(x.outer, size(x), [&](int64_t first, int64_t end) {
+    for (int64_t index = first; index < end; ++index) body(k, index);
+  });
+}
+
+}  // namespace
+
+void mean(const Stack& x, float* out) {
+  if (x.inner == 1) {
+    for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
+      out[index] = static_cast<float>(k.sum(row(x, index), x.n) / static_cast<double>(x.n));
+    });
+  } else {
+    for_each_column(x, false, [&](int64_t index, const Moments& found) {
+      out[index] = static_cast<float>(found.mean());
+    });
+  }
+}
+
+void softmax(const Stack& x, byte* out, bool log) {
+  if (size(x) == 0) return;
+  if (x.inner == 1) {
+    return for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
+      k.softmax(row(x, index), reinterpret_cast<float*>(out) + index * x.n, x.n, log);
+    });
+  }
+  const kernels::TensorKernels& k = runtime::active_kernels().tensor;
+  const int64_t across = pieces(x.inner, kColumns);
+  split(x.outer * across, size(x), [&](int64_t first, int64_t end) {
+    for (int64_t block = first; block < end; ++block) {
+      const int64_t column = block % across * kColumns,
+                    offset = block / across * x.outer_stride + column * kFloat;
+      k.column_softmax({x.data + offset, x.stride, x.n, std::min(kColumns, x.inner - column)}, out + offset,
+                       log);
+    }
+  });
+}
+
+void layer_norm(const Stack& x, const float* scale, const float* bias, float* out, double epsilon) {
+  if (size(x) == 0) return;
+  for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
+    k.layer_norm(row(x, index), scale, bias, out + index * x.n, x.n, epsilon);
+  });
+}
+
+void group_norm(const Stack& x, const float* scale, const float* bias, const Stack& out, int64_t groups,
+                double epsilon, const Activation& activation) {
+  if (size(x) == 0) return;
+  std::vector<Moments> channels(x.outer * x.inner);
+  for_each_column(x, true, [&](int64_t index, const Moments& found) { channels[index] = found; });
+
+  std::vector<float> gains(channels.size()), shifts(channels.size());
+  const int64_t width = x.inner / groups;
+  for (int64_t first = 0; first < x.outer * x.inner; first += width) {
+    Moments group;
+    for (int64_t i = first; i < first + width; ++i) group.merge(channels[i]);
+    const double gain = 1 / std::sqrt(group.squares / group.count + epsilon);
+    for (int64_t i = first; i < first + width; ++i) {
+      gains[i] = static_cast<float>(gain * scale[i % x.inner]);
+      shifts[i] = static_cast<float>(bias[i % x.inner] - group.mean() * gains[i]);
+    }
+  }
+  const auto image = [](const Stack& s) {
+    return Operand{s.data, DType::f32, {s.outer_stride, s.stride, kFloat}};
+  };
+  const auto per_channel = [&](std::vector<float>& values) {
+    return Operand{reinterpret_cast<byte*>(values.data()), DType::f32, {x.inner * kFloat, 0, kFloat}};
+  };
+  Elementwise({x.outer, x.n, x.inner}, {image(x), per_channel(gains), per_channel(shifts), image(out)})
+      .apply(kernels::Formula::affine, 0, activation);
+}
+
+}  // namespace uif::ops::tensor

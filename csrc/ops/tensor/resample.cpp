@@ -1,0 +1,197 @@
+#include "ops/tensor/resample.h"
+
+#include <cstring>
+
+#include "kernels/table.h"
+#include "ops/tensor/split.h"
+#include "runtime/registry.h"
+#include "runtime/scratch.h"
+
+namespace uif::ops::tensor {
+namespace {
+
+// Part of one row of the output.
+struct Run {
+  int64_t image, depth, height, first, end;
+
+  byte* start(const View& out) const {
+    return out.data + image * out.strides[kBatch] + depth * out.strides[kDepth] +
+           height * out.strides[kHeight] + first * out.strides[kWidth];
+  }
+};
+
+// Rows are cut into runs, so that buffers stay in cache and one long row can be shared among threads.
+int64_t run_width(const View& out) {
+  constexpr int64_t kRunElements = 8192;
+  return std::clamp<int64_t>(kRunElements / out.shape[kChannel], 1, out.shape[kWidth]);
+}
+
+// make_body() gives each task its own body(run).
+template <class MakeBody>
+void for_each_run(const View& x, const View& out, const MakeBody& make_body) {
+  if (out.size() == 0) return;
+  const int64_t width = out.shape[kWidth], step = run_width(out), across = pieces(width, step);
+  split(out.pixels() / width * across, x.size() + out.size(), [&](int64_t first, int64_t end) {
+    auto body = make_body();
+    for (int64_t index = first; index < end; ++index) {
+      const int64_t row = index / across, plane = row / out.shape[kHeight], column = index % across * step;
+      body(Run{plane / out.shape[kDepth], plane % out.shape[kDepth], row % out.shape[kHeight], column,
+               std::min(width, column + step)});
+    }
+  });
+}
+
+// One axis of a pooling window.
+struct Span {
+  int64_t first;    // the first position that is inside the input
+  int64_t taps;     // how many are
+  int64_t counted;  // what an average divides by
+};
+
+class Pooler {
+ public:
+  Pooler(const kernels::KernelTable& table, const View& x, const View& out, const Pooling& pooling)
+      : table_(table), x_(x), out_(out), pooling_(pooling) {}
+
+  void operator()(const Run& run) {
+    runtime::Scratch scratch;
+    const int64_t channels = out_.shape[kChannel], pixels = run.end - run.first;
+    const bool narrows = out_.type != DType::f32;
+    kernels::Windows w{};
+    w.x_stride = pooling_.strides[2] * x_.strides[kWidth];
+    w.channels = channels;
+    w.out_stride = narrows ? channels * kFloat : out_.strides[kWidth];
+    byte* const target = narrows ? scratch.take(pixels * w.out_stride) : run.start(out_);
+
+    const Span depth = span(0, run.depth), height = span(1, run.height);
+    const int64_t corner = run.image * x_.strides[kBatch] + depth.first * x_.strides[kDepth] +
+                           height.first * x_.strides[kHeight];
+    for (int64_t column = run.first; column < run.end; column += w.pixels) {
+      const Span width = span(2, column);
+      w.pixels = width.taps == pooling_.kernel[2] ? std::min(run.end, end_of_whole_windows()) - column : 1;
+      list_offsets({depth.taps, height.taps, width.taps});
+      w.offsets = offsets_.data();
+      w.taps = static_cast<int64_t>(offsets_.size());
+      w.x = x_.data + (w.taps ? corner + width.first * x_.strides[kWidth] : 0);
+      w.out = target + (column - run.first) * w.out_stride;
+      w.shift = -static_cast<float>(w.taps * x_.quantization.zero_point);
+      w.divisor =
+          static_cast<float>(static_cast<double>(depth.counted) * static_cast<double>(height.counted) *
+                             static_cast<double>(width.counted) / x_.quantization.scale);
+      (pooling_.average ? table_.tensor.average : table_.tensor.maximum)[static_cast<int>(x_.type)](w);
+    }
+    if (narrows) {
+      const kernels::Rows rows{target, w.out_stride, run.start(out_), out_.strides[kWidth], pixels, channels};
+      table_.copy.from_float[static_cast<int>(out_.type)](rows, out_.quantization);
+    }
+  }
+
+ private:
+  Span span(int axis, int64_t position) const {
+    const int64_t size = x_.shape[kDepth + axis], dilation = pooling_.dilations[axis];
+    const int64_t origin = position * pooling_.strides[axis] - pooling_.before[axis];
+    const auto taps_before = [&](int64_t limit) {
+      return std::min(pooling_.kernel[axis], pieces(std::max<int64_t>(limit - origin, 0), dilation));
+    };
+    const int64_t skipped = taps_before(0), taps = taps_before(size) - skipped;
+    return {taps ? origin + skipped * dilation : 0, taps,
+            pooling_.count_padding ? taps_before(size + pooling_.after[axis]) : taps};
+  }
+
+  int64_t end_of_whole_windows() const {
+    const int64_t reach = (pooling_.kernel[2] - 1) * pooling_.dilations[2];
+    return (x_.shape[kWidth] - 1 + pooling_.before[2] - reach) / pooling_.strides[2] + 1;
+  }
+
+  void list_offsets(const Spatial& taps) {
+    if (taps == listed_) return;
+    listed_ = taps;
+    offsets_.clear();
+    const auto offset = [&](int axis, int64_t tap) {
+      return tap * pooling_.dilations[axis] * x_.strides[kDepth + axis];
+    };
+    for (int64_t d = 0; d < taps[0]; ++d) {
+      for (int64_t h = 0; h < taps[1]; ++h) {
+        for (int64_t w = 0; w < taps[2]; ++w) offsets_.push_back(offset(0, d) + offset(1, h) + offset(2, w));
+      }
+    }
+  }
+
+  const kernels::KernelTable& table_;
+  const View &x_, &out_;
+  const Pooling& pooling_;
+  Spatial listed_{};
+  std::vector<int64_t> offsets_;
+};
+
+// Blends the input rows that a run needs into one row, then resamples that along its width.
+class Blender {
+ public:
+  Blender(kernels::Combine weighted_sum, const View& x, const View& out, const ResizeAxes& axes)
+      : weighted_sum_(weighted_sum), x_(x), out_(out), axes_(axes) {}
+
+  void operator()(const Run& run) {
+    const auto& [depth, height, width] = axes_;
+    const int64_t channels = x_.shape[kChannel], pixel = channels * kFloat;
+    const auto sources = width.sources.begin();
+    const auto [lowest, highest] =
+        std::minmax_element(sources + run.first * width.taps, sources + run.end * width.taps);
+    const int64_t columns = *highest - *lowest + 1;
+    runtime::Scratch scratch;
+    byte* const blended = scratch.take(columns * pixel);
+
+    offsets_.clear();
+    weights_.clear();
+    for (int64_t d = run.depth * depth.taps; d < (run.depth + 1) * depth.taps; ++d) {
+      for (int64_t h = run.height * height.taps; h < (run.height + 1) * height.taps; ++h) {
+        offsets_.push_back(depth.sources[d] * x_.strides[kDepth] + height.sources[h] * x_.strides[kHeight]);
+        weights_.push_back(depth.weights[d] * height.weights[h]);
+      }
+    }
+    const bool dense = x_.strides[kWidth] == pixel;
+    const byte* corner = x_.data + run.image * x_.strides[kBatch] + *lowest * x_.strides[kWidth];
+    weighted_sum_({corner, x_.strides[kWidth], offsets_.data(), weights_.data(), 0, depth.taps * height.taps,
+                   dense ? 1 : columns, dense ? columns * channels : channels, blended, pixel, 0, 1});
+
+    offsets_.resize((run.end - run.first) * width.taps);
+    for (size_t i = 0; i < offsets_.size(); ++i)
+      offsets_[i] = (width.sources[run.first * width.taps + i] - *lowest) * pixel;
+    weighted_sum_({blended, 0, offsets_.data(), &width.weights[run.first * width.taps], width.taps,
+                   width.taps, run.end - run.first, channels, run.start(out_), out_.strides[kWidth], 0, 1});
+  }
+
+ private:
+  kernels::Combine weighted_sum_;
+  const View &x_, &out_;
+  const ResizeAxes& axes_;
+  std::vector<int64_t> offsets_;
+  std::vector<float> weights_;
+};
+
+}  // namespace
+
+void pool(const View& x, const View& out, const Pooling& pooling) {
+  const kernels::KernelTable& table = runtime::active_kernels();
+  for_each_run(x, out, [&] { return Pooler(table, x, out, pooling); });
+}
+
+void resize_weighted(const View& x, const View& out, const ResizeAxes& axes) {
+  const kernels::Combine weighted_sum = runtime::active_kernels().tensor.weighted_sum;
+  for_each_run(x, out, [&] { return Blender(weighted_sum, x, out, axes); });
+}
+
+void resize_nearest(const View& x, const View& out, const ResizeAxes& axes) {
+  const auto copy_run = [&](const Run& run) {
+    const byte* row = x.data + run.image * x.strides[kBatch] +
+                      axes[0].sources[run.depth] * x.strides[kDepth] +
+                      axes[1].sources[run.height] * x.strides[kHeight];
+    byte* const target = run.start(out);
+    for (int64_t column = run.first; column < run.end; ++column) {
+      std::memcpy(target + (column - run.first) * out.strides[kWidth],
+                  row + axes[2].sources[column] * x.strides[kWidth], x.shape[kChannel] * size_of(x.type));
+    }
+  };
+  for_each_run(x, out, [&] { return copy_run; });
+}
+
+}  // namespace uif::ops::tensor

@@ -1,0 +1,31 @@
+// Operators that make each output pixel from a few input pixels. Both images have contiguous channels and
+// the same batch and channel counts, and they do not overlap.
+#pragma once
+
+#include <vector>
+
+#include "ops/view.h"
+
+namespace uif::ops::tensor {
+
+struct Pooling {
+  Spatial kernel, strides, dilations, before, after;
+  bool average;        // else the maximum, to which padding is nothing
+  bool count_padding;  // Cells beyond `after` never count.
+};
+
+// float32 or 8-bit. An average is requantized; a maximum needs the default quantization on both sides.
+void pool(const View& x, const View& out, const Pooling& pooling);
+
+// For each output position on one axis, `taps` positions inside the input, and their weights.
+struct ResizeAxis {
+  int64_t taps = 1;
+  std::vector<int64_t> sources{0};
+  std::vector<float> weights{1};
+};
+using ResizeAxes = std::array<ResizeAxis, 3>;
+
+void resize_nearest(const View& x, const View& out, const ResizeAxes& axes);   // one tap; any type
+void resize_weighted(const View& x, const View& out, const ResizeAxes& axes);  // float32
+
+}  // namespace uif::ops::tensor

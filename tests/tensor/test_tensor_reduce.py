@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from uif_native._core import tensor
+
+STACKS = [
+    (1, 1, 1),
+    (3, 7, 1),
+    (40, 1000, 1),
+    (2, 49, 300),
+    (1, 3137, 24),
+    (2, 1100, 131),
+    (5, 3, 2),
+    (0, 4, 4),
+    (3, 4, 0),
+]
+
+
+@pytest.mark.parametrize("shape", STACKS, ids=str)
+def test_mean(run, rng, shape):
+    x, out = rng.standard_normal(shape, np.float32), np.empty(shape[::2], np.float32)
+    assert_allclose(run(tensor.mean(x, out), out), x.mean(axis=1, dtype=np.float64), atol=2e-7)
+
+
+@pytest.mark.parametrize("inner", [1, 2])
+def test_a_long_mean_does_not_drift_and_an_empty_one_is_nan(run, inner):
+    x, out = np.full((1, 1_000_000, inner), 0.1, np.float32), np.empty((1, inner), np.float32)
+    assert_allclose(run(tensor.mean(x, out), out), 0.1, rtol=1e-6)
+    assert np.isnan(run(tensor.mean(x[:, :0], out), out)).all()
+
+
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("shape", STACKS, ids=str)
+def test_softmax_in_place_far_from_zero(run, rng, shape, log):
+    x = rng.standard_normal(shape, np.float32) * 3 - 1000
+    expected = x - np.logaddexp.reduce(x.astype(np.float64), axis=1, keepdims=True)
+    run(tensor.softmax(x, x, log), x)
+    assert_allclose(x, expected if log else np.exp(expected), rtol=2e-6, atol=1e-6 if log else 0)
+
+
+@pytest.mark.parametrize("inner", [1, 3])
+@pytest.mark.parametrize("n", [3, 21])
+def test_softmax_gives_masked_entries_nothing_and_spreads_nan(run, n, inner):
+    x = np.full((2, n, inner), -np.inf, np.float32)
+    x[:, :2], x[1, 2] = 5, np.nan
+    expected, out = np.zeros_like(x), np.empty_like(x)
+    expected[0, :2], expected[1] = 0.5, np.nan
+    assert_array_equal(run(tensor.softmax(x, out, False), out), expected)
+
+
+def normalised(x, axes):
+    x = x.astype(np.float64)
+    return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-3)
+
+
+# At an offset of 1000 the input itself is only good to 3e-5, but a one-pass variance would be off by 10%.
+OFFSETS = pytest.mark.parametrize(("offset", "tolerance"), [(0, 3e-6), (1000, 2e-3)])
+
+
+@OFFSETS
+@pytest.mark.parametrize("shape", [(2, 1), (3, 7), (200, 197), (2, 20001)], ids=str)
+def test_layer_norm(run, rng, shape, offset, tolerance):
+    x, out = rng.standard_normal(shape, np.float32) + offset, np.empty(shape, np.float32)
+    scale, bias = rng.standard_normal((2, shape[1]), np.float32)
+    run(tensor.layer_norm(x, scale, bias, out, 1e-3), out)
+    assert_allclose(out, normalised(x, 1) * scale + bias, atol=tolerance)
+
+
+@OFFSETS
+@pytest.mark.parametrize(
+    ("shape", "groups"), [((2, 9, 3), 3), ((1, 3001, 24), 4), ((3, 70, 150), 1), ((2, 1, 32), 2)]
+)
+def test_group_norm_on_a_channel_slice(run, rng, shape, groups, offset, tolerance):
+    batch, pixels, channels = shape
+    x = (rng.standard_normal((batch, pixels, channels + 2), np.float32) + offset)[..., 1:-1]
+    x += np.linspace(0, 2, pixels, dtype=np.float32)[:, None]  # So that the segments' means differ.
+    scale, bias = rng.standard_normal((2, channels), np.float32)
+    expected = normalised(x.reshape(batch, pixels, groups, -1), (1, 3)).reshape(shape) * scale + bias
+    run(tensor.group_norm(x, scale, bias, x, groups, 1e-3, ("clamp", 0.0, np.inf)), x)
+    assert_allclose(x, np.maximum(expected, 0), atol=tolerance)
