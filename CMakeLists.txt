@@ -47,8 +47,6 @@ if(NOT arch MATCHES "^(x86_64|aarch64)$")
 endif()
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp csrc/ops/*.cpp)
-file(GLOB landed CONFIGURE_DEPENDS csrc/kernels/isa/*.cpp)
-set(UIF_SKIP_ABSENT ON)
 add_library(uif_core STATIC ${core_sources})
 target_include_directories(uif_core PUBLIC csrc)
 target_link_libraries(uif_core PUBLIC Threads::Threads)

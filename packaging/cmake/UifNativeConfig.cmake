@@ -69,11 +69,6 @@ function(uif_add_variants target)
   foreach(variant IN LISTS UIF_VARIANTS)
     set(objects ${target}_${variant})
     string(REPLACE "<variant>" "${UIF_SOURCE_${variant}}" sources "${arg_SOURCES}")
-    if(UIF_SKIP_ABSENT AND NOT EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${sources}")
-      set(sources "${uif_generated}/absent.cpp")
-      file(CONFIGURE OUTPUT "${sources}" CONTENT
-           "namespace uif::kernels { struct KernelTable; namespace UIF_VARIANT { void install(KernelTable&) {} } }\n")
-    endif()
     add_library(${objects} OBJECT ${sources})
     set_target_properties(${objects} PROPERTIES
       POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF UNITY_BUILD OFF

@@ -1,0 +1,82 @@
+"""The report, and the command that prints it."""
+
+import json
+import re
+import sys
+
+import pytest
+
+import uif_native as uif
+from uif_native import _cli, _extras
+from uif_native._core import runtime
+
+from .support import run, x86_only
+from .test_detection import SKYLAKE_X, machine
+
+
+@pytest.fixture
+def unknown_machine(monkeypatch):
+    def give_up():
+        raise Exception("py-cpuinfo does not know this machine")
+
+    monkeypatch.setattr("cpuinfo.get_cpu_info", give_up)
+    monkeypatch.setattr(runtime, "detect_caches", lambda: (0, 0, 0))
+    monkeypatch.setenv("COLUMNS", "200")
+
+
+def test_the_json_report_without_numpy():
+    command = (sys.executable, "-X", "importtime", "-m", "uif_native.cpuinfo", "--json")
+    result = run(*command, UIF_NATIVE_VARIANT="baseline", OMP_NUM_THREADS=3)
+    report = json.loads(result.stdout)
+    assert "uif_native._core" in result.stderr and "numpy" not in result.stderr
+    assert (report["variant"], report["variant_source"]) == ("baseline", "UIF_NATIVE_VARIANT")
+    assert (report["threads"], report["threads_source"]) == (3, "OMP_NUM_THREADS")
+    assert report["variants"] == list(uif.variants())
+    assert sorted([*report["variants"], *report["unusable_variants"]]) == sorted(report["build"]["variants"])
+
+
+def test_the_report_on_a_machine_that_says_nothing_of_itself(unknown_machine, capsys):
+    assert _cli.main(["cpuinfo"]) == 0
+    text = capsys.readouterr().out
+    assert re.search(rf"\b{uif.variant()} +CHOSEN", text)
+    assert "L1 unknown" in text
+    assert re.findall(r"^\w+", text, re.M) == [
+        "CPU",
+        "Caches",
+        "Features",
+        "Variants",
+        "Threads",
+        "GPU",
+        "Build",
+    ]
+
+
+@x86_only
+def test_the_report_says_when_the_operating_system_has_avx512_off(unknown_machine, monkeypatch, capsys):
+    monkeypatch.setattr(runtime, "read_cpu", lambda: machine(SKYLAKE_X, xcr0=0x7))
+    _cli.main(["cpuinfo"])
+    assert re.search(
+        r"avx512 +unusable: the operating system has turned off avx512f", capsys.readouterr().out
+    )
+
+
+def test_version_and_usage():
+    assert run(sys.executable, "-m", "uif_native", "--version").stdout == f"uif-native {uif.__version__}\n"
+    bare = run(sys.executable, "-m", "uif_native", check=False)
+    assert bare.returncode == 2
+    assert all(name in bare.stderr for name in ("cpuinfo", "bench", "audit", "run"))
+
+
+def test_a_missing_extra_is_one_line_with_the_fix(monkeypatch, capsys):
+    monkeypatch.setattr(
+        "uif_native.cpuinfo.main", lambda _: _extras.require("absent_package.part", extra="onnx")
+    )
+    assert _cli.main(["cpuinfo"]) == 2
+    assert re.fullmatch(r'uif-native: .*absent_package.*pip install "\.\[onnx\]"\n', capsys.readouterr().err)
+
+
+def test_a_broken_extra_is_not_called_missing(tmp_path, monkeypatch):
+    (tmp_path / "broken_package.py").write_text("import its_own_dependency")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ModuleNotFoundError, match="its_own_dependency"):
+        _extras.require("broken_package", extra="onnx")
