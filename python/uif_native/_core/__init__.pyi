@@ -1,4 +1,5 @@
 from . import hip as hip
+from . import ops as ops
 from . import runtime as runtime
 
 version: str

@@ -1,0 +1,16 @@
+// The functions of `_core.ops`; python/uif_native/_core/ops.pyi describes their arguments.
+#pragma once
+
+#include "bindings/calls.h"
+
+namespace uif::bindings {
+
+py::object matmul(Arguments arguments);
+
+py::object make_layer(Arguments arguments);
+py::object read_weights(Arguments arguments);
+py::object prepare_call(Arguments arguments);
+py::object plan_call(Arguments arguments);
+py::object run_call(Arguments arguments);
+
+}  // namespace uif::bindings

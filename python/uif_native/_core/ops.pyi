@@ -1,0 +1,65 @@
+"""Each function checks what memory safety needs, and raises a terse ValueError before it writes anything."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import CapsuleType
+
+_Array: TypeAlias = NDArray[Any]
+_Activation: TypeAlias = tuple[str, float, float] | None  # kind, alpha, beta
+_Quantization: TypeAlias = tuple[float, int] | None  # scale, zero point
+_Encoding: TypeAlias = tuple[np.dtype[Any], _Quantization]
+_Sizes: TypeAlias = tuple[int, ...]
+# The result's type; how a, the residual and the result are quantized; b's scales and zero points, by column.
+_Types: TypeAlias = tuple[
+    np.dtype[Any], _Quantization, _Quantization, _Quantization, _Array | None, _Array | None
+]
+
+def matmul(
+    a: object,
+    b: object,
+    bias: object,
+    residual: object,
+    activation: _Activation,
+    alpha: object,
+    beta: object,
+    out: object,
+    types: _Types | None,  # None: a, b, the residual and the result share one floating-point type
+    /,
+) -> _Array: ...
+def make_layer(
+    weights: _Array,  # (O, D, H, W, I / groups), or (I, D, H, W, O / groups) when transposed
+    scales: _Array | None,
+    zero_points: _Array | None,
+    bias: _Array | None,
+    groups: int,
+    stride: _Sizes,
+    dilation: _Sizes,
+    transposed: bool,
+    activation: _Activation,
+    algorithm: str,
+    single_use: bool,
+    /,
+) -> CapsuleType: ...
+def read_weights(layer: CapsuleType, to: _Array, /) -> None: ...
+def prepare_call(
+    layer: CapsuleType,
+    axes: _Sizes,  # where each axis of x, the residual and the result stands in (N, D, H, W, C)
+    padding_before: _Sizes,
+    x_shape: _Sizes,
+    x: _Encoding,
+    out_shape: _Sizes,
+    out: _Encoding,
+    residual: _Encoding | None,
+    /,
+) -> CapsuleType: ...
+
+# The algorithm, its detail, the reason, and each candidate's cycles.
+def plan_call(call: CapsuleType, /) -> tuple[str, str, str, list[tuple[str, float]]]: ...
+def run_call(call: CapsuleType, x: object, residual: object, out: object, /) -> _Array: ...
+def copy(
+    x: _Array, out: _Array, x_quantization: _Quantization, out_quantization: _Quantization, /
+) -> _Array: ...
+def empty(shape: _Sizes, dtype: np.dtype[Any], /) -> _Array: ...
+def relabel_bfloat16(capsule: object, /) -> bool: ...

@@ -1,0 +1,51 @@
+"""Matrix products, convolutions and quantization: what `uif_native` loads at their first use."""
+
+from .activations import Clamp, HardSigmoid, LeakyReLU
+from .convolutions import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
+from .linear import Linear
+from .padding import pad
+from .plan import Plan
+from .products import gemm, matmul
+from .quantization import Quantized, quantize
+
+__all__ = [
+    "Clamp",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "HardSigmoid",
+    "LeakyReLU",
+    "Linear",
+    "Plan",
+    "Quantized",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "gemm",
+    "matmul",
+    "pad",
+    "quantize",
+]
+
+# Pickles record a class's module, and only the public one is kept for good.
+for _name in __all__:
+    globals()[_name].__module__ = "uif_native"

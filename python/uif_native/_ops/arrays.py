@@ -1,0 +1,134 @@
+"""Element types, and the ways in which users' data becomes arrays."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _extras, _hip
+from .._core import ops
+from .arguments import quote
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = "np.dtype[Any]"
+Shape: TypeAlias = tuple[int, ...]
+
+FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
+_FLOATS = frozenset((np.float32, np.float64, np.float16))
+_HOST_DEVICES = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
+_MAX_BYTES = 2**47  # No machine can address more.
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.type in _FLOATS or dtype.type.__name__ == "bfloat16"
+
+
+def is_8bit(dtype: DType) -> bool:
+    return dtype.type is np.int8 or dtype.type is np.uint8
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iub"
+
+
+def native_order(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def bfloat16() -> DType:
+    dtype: DType = np.dtype(_extras.require("ml_dtypes", extra="bfloat16").bfloat16)
+    return dtype
+
+
+def as_dtype(value: Any, name: str) -> DType:
+    if isinstance(value, str) and value == "bfloat16":
+        return bfloat16()
+    try:
+        dtype: DType = np.dtype(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} must be a NumPy dtype or its name, not {quote(value)}") from None
+    return native_order(dtype)
+
+
+class _Exporter:
+    """Passes a tensor on to NumPy, which takes bfloat16 only in the guise of uint16."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.was_bfloat16 = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        self.was_bfloat16 = ops.relabel_bfloat16(capsule)
+        return capsule
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+
+def _from_dlpack(tensor: Any, name: str) -> Array:
+    if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
+        raise TypeError(
+            f"{name} is on a GPU ({quote(getattr(tensor, 'device', None))}): copy it to the CPU with .cpu() "
+            'or .numpy(), or pass device="hip" if that GPU is AMD\'s'
+        )
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(tensor, torch.Tensor):
+        # PyTorch exports nothing that needs gradients, and DLPack has no word for its lazy negation.
+        tensor = tensor.detach().resolve_neg()
+    exporter: Any = _Exporter(tensor)
+    try:
+        array: Array = np.from_dlpack(exporter)
+    except (BufferError, RuntimeError) as error:
+        if not hasattr(tensor, "__array__"):
+            raise TypeError(f"{name} cannot be read through DLPack: {error}") from error
+        return np.asarray(tensor)
+    return array.view(bfloat16()) if exporter.was_bfloat16 else array
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A NumPy array, on the same memory where that is possible."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "__dlpack_device__") and not isinstance(value, np.ndarray):
+        return _from_dlpack(value, name)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind in "OSU" and array.ndim == 0:
+        raise TypeError(f"{name} must be an array of numbers, not {quote(value)}")
+    return array
+
+
+def as_any_array(value: Any, name: str) -> Any:
+    """The same, except that an array on an AMD GPU stays there."""
+    adopted = None if type(value) is np.ndarray else _hip.adopt(value)
+    return as_array(value, name) if adopted is None else adopted
+
+
+def on_host(array: Array | _hip.DeviceArray) -> Array:
+    return array if isinstance(array, np.ndarray) else array.numpy()
+
+
+def check_size(shape: Shape, dtype: DType) -> None:
+    if math.prod(size or 1 for size in shape) * dtype.itemsize >= _MAX_BYTES:
+        raise ValueError(f"a {dtype} result of shape {shape} is too large for any memory")
+
+
+def empty(shape: Shape, dtype: DType) -> Array:
+    """A C-contiguous array, on a cache line unless it is small."""
+    check_size(shape, dtype)
+    return ops.empty(tuple(shape), np.dtype(dtype))
+
+
+def as_float32(array: Array) -> Array:
+    if array.dtype == FLOAT32:
+        return array
+    if is_float(array.dtype):
+        return ops.copy(array, empty(array.shape, FLOAT32), None, None)
+    return array.astype(FLOAT32)
