@@ -54,7 +54,7 @@ struct Window {
 // An int32 result is sum + bias + residual, clamped to `bounds`. An 8-bit result is quantized.
 struct Epilogue {
   const void* bias;               // or null
-  const float* scale;             // or null; replaces alpha
+  const float* scale;             // or null; for 8-bit operands, a factor of alpha
   const i32* weight_zero_points;  // or null; replaces weight_zero_point
   Type bias_type;
   u32 column_step, batch_step;  // channel = column * column_step + inner batch * batch_step

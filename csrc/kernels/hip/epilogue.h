@@ -96,7 +96,7 @@ struct Writer {
         static_cast<i32*>(result.data)[at] = clamp<i32>(total, epilogue.bounds[0], epilogue.bounds[1]);
         continue;
       }
-      float value = sum * (kIsInteger<T> && epilogue.scale ? epilogue.scale[channel] : epilogue.alpha);
+      float value = sum * (epilogue.alpha * (kIsInteger<T> && epilogue.scale ? epilogue.scale[channel] : 1));
       if (epilogue.bias) value += load_as_float(epilogue.bias, epilogue.bias_type, channel);
       if (residual.data) value += epilogue.beta * load_as_float(residual.data, residual.type, from);
       value = activate(epilogue, value);

@@ -83,10 +83,14 @@ def to_device(x: Any, device: str = "hip") -> Any:
     `Quantized` gives a `Quantized` with its values on the GPU. With `device="cpu"`, or `"auto"` and no usable
     GPU, the result is on the host.
     """
+    # The operations build on this package, so their types are imported late.
+    from .._ops.arrays import as_array
+    from .._ops.quantization import Quantized, encoded
+
+    if isinstance(x, Quantized):
+        return encoded(to_device(x.values, device), x._encoding)
     gpu, resident = select(device), adopt(x)
-    if resident is not None:
-        if gpu is not None and (resident._gpu is gpu or ":" not in device):
-            return resident
-        x = resident.numpy()
-    host = np.asarray(x)
+    if resident is not None and gpu is not None and (resident._gpu is gpu or ":" not in device):
+        return resident
+    host = as_array(x, "x") if resident is None else resident.numpy()
     return host if gpu is None else upload(gpu, host, host.dtype)

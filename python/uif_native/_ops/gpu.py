@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from .. import _hip
 from .activations import Activation
-from .arrays import FLOAT32, Array
+from .arrays import FLOAT32, FLOAT64, Array
 from .operands import has_integer_sums, promote
 from .quantization import Encoding, encoded
 
@@ -25,6 +23,20 @@ def real_values(values: Any, encoding: Encoding) -> Any:
     return encoded(values, encoding).dequantize() if encoding.quantized else values
 
 
+class Vectors:
+    """A layer's bias, scales and zero points, each sent to its GPU once."""
+
+    def __init__(self, gpu: _hip.Gpu) -> None:
+        self._gpu = gpu
+        self._sent: dict[str, _hip.Weights] = {}
+
+    def resident(self, name: str, values: Array) -> _hip.Weights:
+        if name not in self._sent:
+            narrow = values.astype(FLOAT32) if values.dtype == FLOAT64 else values
+            self._sent[name] = _hip.Weights(self._gpu, narrow)
+        return self._sent[name]
+
+
 def epilogue(
     x: Encoding,
     weight: Encoding,
@@ -35,24 +47,27 @@ def epilogue(
     activation: Activation | None,
     alpha: float = 1.0,
     beta: float = 1.0,
+    vectors: Vectors | None = None,
 ) -> _hip.Epilogue:
+    def kept(name: str, values: Any) -> Any:
+        return values if values is None or vectors is None else vectors.resident(name, values)
+
     scaling: dict[str, Any] = {}
     if has_integer_sums(x, weight):
         operand_dtype = x.dtype
-        scales, zero_points = weight.by_channel(channels)
-        if promote(x, weight) is not None or result.quantized:
-            scale = np.float32(x.scale or 1)
-            scaling = {
-                "scale": scale if scales is None else scale * scales,
-                "input_zero_point": x.zero_point,
-                "weight_zero_point": 0 if zero_points is None else zero_points,
-            }
+        alpha *= x.scale or 1
+        scale, zero_point = weight.scale, weight.zero_point
+        if weight.axis is not None:
+            scales, zero_points = weight.by_channel(channels)
+            # Without zero points, the kernels need not sum their operands.
+            scale, zero_point = kept("scale", scales), kept("zero", zero_points) if zero_point.any() else 0
+        scaling = {"scale": scale, "input_zero_point": x.zero_point, "weight_zero_point": zero_point}
     else:
         operand_dtype = promote(x, weight) or FLOAT32
     return _hip.Epilogue(
         operand_dtype,
         result.dtype,
-        bias=bias,
+        bias=kept("bias", bias),
         residual=residual,
         activation=activation or Activation("none"),
         alpha=alpha,
