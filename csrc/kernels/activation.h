@@ -31,7 +31,8 @@ struct Math {
     const Reg rounder = constant(kRounder + 127);
     const Reg biased = V::fma(x, constant(1.44269504f), rounder), n = V::sub(biased, rounder);
     const Reg r = V::fma(n, constant(2.12194440e-4f), V::fma(n, constant(-0.693359375f), x));
-    const Reg y = polynomial(r, 0.00139464959f, 0.00836918334f, 0.0416662624f, 0.166665157f, 0.5f, 1.0f, 1.0f);
+    const Reg y =
+        polynomial(r, 0.00139464959f, 0.00836918334f, 0.0416662624f, 0.166665157f, 0.5f, 1.0f, 1.0f);
     return V::mul(y, V::low_bits_as_exponent(biased));
   }
 
@@ -42,7 +43,8 @@ struct Math {
 
   static UIF_INLINE Reg tanh(Reg x) {
     const Reg square = V::mul(x, x);
-    const Reg near = V::mul(x, polynomial(square, 0.0166722155f, -0.0527943791f, 0.133226184f, -0.333330272f, 1.0f));
+    const Reg near =
+        V::mul(x, polynomial(square, 0.0166722155f, -0.0527943791f, 0.133226184f, -0.333330272f, 1.0f));
     const Reg far = V::sub(constant(1), V::div(constant(2), one_plus_exp(V::add(x, x))));
     return V::if_less(square, constant(0.3f), near, far);
   }
@@ -73,9 +75,8 @@ void activate_float32(const Activation& activation, byte* data, int64_t stride, 
   const auto apply = [&](auto function) UIF_LAMBDA {
     for (int64_t i = 0; i < rows; ++i) {
       float* row = as<float>(data + i * stride);
-      for_each_vector<V>(count, [&](int64_t j, auto access) UIF_LAMBDA {
-        access.store(row + j, function(access.load(row + j)));
-      });
+      for_each_vector<V>(count, [&](int64_t j, auto access)
+                                    UIF_LAMBDA { access.store(row + j, function(access.load(row + j))); });
     }
   };
   const Reg alpha = V::broadcast(static_cast<float>(activation.alpha));
@@ -134,7 +135,8 @@ inline double activated(const Activation& activation, double x) {
   return x;
 }
 
-inline void activate_float64(const Activation& activation, byte* data, int64_t stride, int64_t rows, int64_t count) {
+inline void activate_float64(const Activation& activation, byte* data, int64_t stride, int64_t rows,
+                             int64_t count) {
   for (int64_t i = 0; i < rows; ++i) {
     double* row = as<double>(data + i * stride);
     for (int64_t j = 0; j < count; ++j) row[j] = activated(activation, row[j]);

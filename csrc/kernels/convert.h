@@ -10,7 +10,8 @@ namespace {
 template <class From, class To, class Body>
 UIF_INLINE void for_each_row(const Rows& rows, Body body) {
   const Rows r = rows;
-  for (int64_t i = 0; i < r.rows; ++i) body(as<From>(r.from + i * r.from_stride), as<To>(r.to + i * r.to_stride), r.count);
+  for (int64_t i = 0; i < r.rows; ++i)
+    body(as<From>(r.from + i * r.from_stride), as<To>(r.to + i * r.to_stride), r.count);
 }
 
 // For conversions that compilers vectorise well unaided. Blocks of a fixed size keep short rows quick.
@@ -39,9 +40,8 @@ UIF_INLINE void convert_elements(const Rows& rows, Function function) {
 template <class V, class From, class To, class Function>
 UIF_INLINE void convert_vectors(const Rows& rows, Function function) {
   for_each_row<From, To>(rows, [&](const From* from, To* to, int64_t count) UIF_LAMBDA {
-    for_each_vector<V>(count, [&](int64_t j, auto access) UIF_LAMBDA {
-      access.store(to + j, function(access.load(from + j)));
-    });
+    for_each_vector<V>(count, [&](int64_t j, auto access)
+                                  UIF_LAMBDA { access.store(to + j, function(access.load(from + j))); });
   });
 }
 
@@ -58,7 +58,8 @@ void cast_elements(const Rows& rows, Quantization) {
 template <class V, class From>
 void dequantize(const Rows& rows, Quantization q) {
   const auto scale = V::broadcast(q.scale), zero_point = V::broadcast(static_cast<float>(q.zero_point));
-  convert_vectors<V, From, float>(rows, [&](auto x) UIF_LAMBDA { return V::mul(V::sub(x, zero_point), scale); });
+  convert_vectors<V, From, float>(rows,
+                                  [&](auto x) UIF_LAMBDA { return V::mul(V::sub(x, zero_point), scale); });
 }
 
 template <class V, int Lowest>

@@ -1,7 +1,8 @@
-// Depthwise convolution: vectors run across channels, and each loaded input serves every output that needs it.
+// Depthwise convolution: vectors run across channels, and each loaded input serves every output that needs
+// it.
 #pragma once
 
-#include "kernels/multiply.h"
+#include "kernels/tile.h"
 
 namespace uif::kernels {
 namespace {
@@ -58,7 +59,8 @@ UIF_NOINLINE void depthwise_tile(const DepthwiseRow& d, int64_t x, int64_t first
           UIF_UNROLL
           for (int o = 0; o < kOutputs; ++o, j += d.stride) {
             UIF_OPAQUE(j);
-            if (!Edge || (j >= begin && j < end)) sums[o] = V::fma(access.load(as<T>(in + j * in_stride)), tap, sums[o]);
+            if (!Edge || (j >= begin && j < end))
+              sums[o] = V::fma(access.load(as<T>(in + j * in_stride)), tap, sums[o]);
           }
         }
       }
@@ -68,15 +70,18 @@ UIF_NOINLINE void depthwise_tile(const DepthwiseRow& d, int64_t x, int64_t first
       UIF_UNROLL
       for (int o = 0; o < kOutputs; ++o) body(o);
     };
-    if (e.scale) for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::mul(sums[o], V::load(as<T>(e.scale) + c)); });
-    if (e.bias) for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::add(sums[o], V::load(as<T>(e.bias) + c)); });
+    if (e.scale)
+      for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::mul(sums[o], V::load(as<T>(e.scale) + c)); });
+    if (e.bias)
+      for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::add(sums[o], V::load(as<T>(e.bias) + c)); });
     if (e.residual) {
       for_each_output([&](int o) UIF_LAMBDA {
         if (Edge && o >= outputs) return;
         sums[o] = V::add(sums[o], access.load(as<T>(e.residual + (x + o) * e.residual_stride) + c));
       });
     }
-    if (e.clamp) for_each_output([&](int o) UIF_LAMBDA { sums[o] = clamp<V>(sums[o], low, high); });
+    if (e.has_low) for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::max(low, sums[o]); });
+    if (e.has_high) for_each_output([&](int o) UIF_LAMBDA { sums[o] = V::min(high, sums[o]); });
     byte* out = d.out + x * d.out_stride + c * int64_t{sizeof(T)};
     const int64_t out_stride = d.out_stride;
     for_each_output([&](int o) UIF_LAMBDA {
@@ -98,7 +103,8 @@ void depthwise_row(const DepthwiseRow& d) {
     } else {
       depthwise_tile<V, KernelWidth, Stride, true>(d, x, 0, whole, WholeVector<V>{});
     }
-    if (whole < d.channels) depthwise_tile<V, 0, 0, true>(d, x, whole, d.channels, FirstLanes<V>{d.channels - whole});
+    if (whole < d.channels)
+      depthwise_tile<V, 0, 0, true>(d, x, whole, d.channels, FirstLanes<V>{d.channels - whole});
   }
 }
 

@@ -1,7 +1,7 @@
 // Products of few rows with a matrix whose columns are contiguous, which packing would only slow down.
 #pragma once
 
-#include "kernels/multiply.h"
+#include "kernels/tile.h"
 
 namespace uif::kernels {
 namespace {

@@ -30,7 +30,8 @@ void move_rows(const Rows& rows) {
   }
 }
 
-// Zipping each register with the one half-way down, once for each halving, transposes a square of sixteen bytes.
+// Zipping each register with the one half-way down, once for each halving, transposes a square of sixteen
+// bytes.
 template <class B, int Size>
 UIF_INLINE void transpose_block(const byte* from, int64_t from_stride, byte* to, int64_t to_stride) {
   constexpr int kSide = 16 / Size;
@@ -40,7 +41,8 @@ UIF_INLINE void transpose_block(const byte* from, int64_t from_stride, byte* to,
   UIF_UNROLL
   for (int side = kSide; side > 1; side /= 2) {
     UIF_UNROLL
-    for (int i = 0; i < kSide / 2; ++i) B::template zip<Size>(rows[i], rows[i + kSide / 2], zipped[2 * i], zipped[2 * i + 1]);
+    for (int i = 0; i < kSide / 2; ++i)
+      B::template zip<Size>(rows[i], rows[i + kSide / 2], zipped[2 * i], zipped[2 * i + 1]);
     UIF_UNROLL
     for (int i = 0; i < kSide; ++i) rows[i] = zipped[i];
   }
@@ -73,10 +75,11 @@ void transpose(const Rows& rows) {
   // The last block on each axis steps back to fit, and so writes some elements twice.
   const auto block = [&](int64_t i, int64_t j) UIF_LAMBDA {
     i = lesser(i, r.rows - kRows), j = lesser(j, r.count - kColumns);
-    transpose_block<B, Size>(r.from + i * r.from_stride + j * Size, r.from_stride, r.to + j * r.to_stride + i * Size,
-                             r.to_stride);
+    transpose_block<B, Size>(r.from + i * r.from_stride + j * Size, r.from_stride,
+                             r.to + j * r.to_stride + i * Size, r.to_stride);
   };
-  // The side with the longer stride is the one far from the cache, so it is walked in order, a few rows at a time.
+  // The side with the longer stride is the one far from the cache, so it is walked in order, a few rows at a
+  // time.
   if (greater(r.from_stride, -r.from_stride) > greater(r.to_stride, -r.to_stride)) {
     for (int64_t i = 0; i < r.rows; i += kRows) {
       for (int64_t j = 0; j < r.count; j += kColumns) block(i, j);

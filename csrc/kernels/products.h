@@ -1,4 +1,5 @@
-// A product tells the micro-kernel how to load A and B, multiply them into a sum, and turn that into a result.
+// A product tells the micro-kernel how to load A and B, multiply them into a sum, and turn that into a
+// result.
 #pragma once
 
 #include "kernels/common.h"
@@ -14,13 +15,18 @@ struct FloatProduct {
   using Results = V;
   using Operand = typename V::Reg;
   static constexpr int kGroup = 1;
+  static constexpr int kSumsInFlight = 8;  // two multiply-adds a cycle, each four cycles long
 
   static UIF_INLINE Operand broadcast(const byte* p) { return V::broadcast(*as<A>(p)); }
   template <class Stored>
   static UIF_INLINE Operand load(const Stored* p) {
     return V::load(p);
   }
-  static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) { return V::fma(a, b, sum); }
+  static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) {
+    sum = V::fma(a, b, sum);
+    UIF_PIN(sum);
+    return sum;
+  }
   static UIF_INLINE Operand result(Operand sum) { return sum; }
 };
 
@@ -33,8 +39,11 @@ struct LaneProduct {
   using Results = Floats;
   using Operand = typename Integers::Reg;
   static constexpr int kGroup = 4 / sizeof(A);
+  static constexpr int kSumsInFlight = 8;
 
-  static UIF_INLINE Operand broadcast(const byte* p) { return Integers::broadcast(read_unaligned<int32_t>(p)); }
+  static UIF_INLINE Operand broadcast(const byte* p) {
+    return Integers::broadcast(read_unaligned<int32_t>(p));
+  }
   static UIF_INLINE Operand load(const B* p) { return Integers::load(p); }
   static UIF_INLINE typename Floats::Reg result(Operand sum) { return Floats::from(sum); }
 };
@@ -43,13 +52,12 @@ struct LaneProduct {
 template <class Integers, class Floats>
 struct PairProduct : LaneProduct<Integers, Floats, int16_t, int16_t> {
   using Operand = typename Integers::Reg;
+  static constexpr int kSumsInFlight = 6;
 
   static UIF_INLINE Operand load(const int16_t* p) { return Integers::load(p); }
   static UIF_INLINE Operand load(const int8_t* p) { return Integers::load_widened(p); }
   static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) {
-    sum = Integers::add(sum, Integers::multiply_pairs(a, b));
-    UIF_PIN(sum);
-    return sum;
+    return Integers::add_pair_products(a, b, sum);
   }
 };
 

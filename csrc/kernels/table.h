@@ -17,7 +17,7 @@ struct Epilogue {
   const byte* residual;
   int64_t residual_stride;
   double residual_scale;
-  bool clamp;
+  bool has_low, has_high;
   double low, high;
 };
 
@@ -44,11 +44,17 @@ struct Strip {
   byte* c;
   int64_t c_stride;
   const Epilogue* epilogue;  // null stores the bare sums
+
+  // Hints that the sums, or the rows of a one-tap A, are worth prefetching.
+  bool far_sums = false, far_rows = false;
+  // Further products of the same shape, with neither partial sums nor an epilogue.
+  int64_t repeats = 1, a_repeat_stride = 0, b_repeat_stride = 0, c_repeat_stride = 0;
 };
 using Multiply = void (*)(const Strip&);
 
 constexpr int kMaxPanelVectors = 4;
 constexpr int kMaxLanes = 16;
+constexpr int kMaxTileRows = 8;
 constexpr int kNarrowRows = 2;  // the tallest tile of Engine::multiply_narrow
 
 // One way of multiplying: its operand types and tile shapes.
@@ -58,7 +64,8 @@ struct Engine {
   int k_group, lanes;
   int panel_vectors;                    // the best panel width
   int tile_rows[kMaxPanelVectors + 1];  // by panel width; 0 where that width is not built
-  // By B's stored type: the same product, widening B as it is loaded. For few rows, where memory is the limit.
+  // By B's stored type: the same product, widening B as it is loaded. For few rows, where memory is the
+  // limit.
   Multiply multiply_narrow[kDTypeCount];
 };
 
@@ -112,7 +119,8 @@ struct WinogradRow {
 struct WinogradKernels {
   WinogradAxis height, width;
   void (*to_planes)(const WinogradRow&);
-  // Sets non_finite[tile] and returns whether any is set. The residual's rows are `residual_row_stride` apart.
+  // Sets non_finite[tile] and returns whether any is set. The residual's rows are `residual_row_stride`
+  // apart.
   bool (*to_pixels)(const WinogradRow&, const Epilogue&, int64_t residual_row_stride, bool* non_finite);
 };
 constexpr int kWinogradForms = 9;

@@ -11,7 +11,8 @@ constexpr float kRoot2 = 1.41421356237f, kHalfRoot2 = kRoot2 / 2;
 
 template <class V, int Points>
 UIF_INLINE void to_points(const typename V::Reg* d, typename V::Reg* y) {
-  const auto scaled_add = [](float factor, auto a, auto b) UIF_LAMBDA { return V::fma(V::broadcast(factor), a, b); };
+  const auto scaled_add = [](float factor, auto a, auto b)
+                              UIF_LAMBDA { return V::fma(V::broadcast(factor), a, b); };
   if constexpr (Points == 1) {
     y[0] = d[0];
   } else if constexpr (Points == 4) {
@@ -41,7 +42,8 @@ UIF_INLINE void from_points(const typename V::Reg* m, typename V::Reg* y) {
   } else {
     const typename V::Reg far[2] = {V::add(m[1], m[2]), V::sub(m[1], m[2])};
     const typename V::Reg near[2] = {V::add(m[3], m[4]), V::sub(m[3], m[4])};
-    constexpr float kFarPowers[4] = {1, kRoot2, 2, 2 * kRoot2}, kNearPowers[4] = {1, kHalfRoot2, 0.5f, kHalfRoot2 / 2};
+    constexpr float kFarPowers[4] = {1, kRoot2, 2, 2 * kRoot2},
+                    kNearPowers[4] = {1, kHalfRoot2, 0.5f, kHalfRoot2 / 2};
     y[0] = V::add(m[0], V::add(far[0], near[0]));
     UIF_UNROLL
     for (int i = 1; i < Outputs; ++i) {
@@ -54,7 +56,9 @@ UIF_INLINE void from_points(const typename V::Reg* m, typename V::Reg* y) {
 
 // A bit for each of `count` places that lies in [begin, end).
 UIF_INLINE unsigned inside_mask(int64_t begin, int64_t end, int count) {
-  const auto below = [count](int64_t n) { return (1u << lesser<int64_t>(greater<int64_t>(n, 0), count)) - 1; };
+  const auto below = [count](int64_t n) {
+    return (1u << lesser<int64_t>(greater<int64_t>(n, 0), count)) - 1;
+  };
   return below(end) & ~below(begin);
 }
 
@@ -65,9 +69,11 @@ struct WinogradTile {
   unsigned rows, columns;
 };
 
-// The vectors from `begin` to `end` are read through `access`. Only a tile at the Edge reaches outside the image.
+// The vectors from `begin` to `end` are read through `access`. Only a tile at the Edge reaches outside the
+// image.
 template <class V, int Height, int Width, bool Edge, class Access>
-UIF_NOINLINE void tile_to_planes(const WinogradRow& w, WinogradTile tile, int64_t begin, int64_t end, Access access) {
+UIF_NOINLINE void tile_to_planes(const WinogradRow& w, WinogradTile tile, int64_t begin, int64_t end,
+                                 Access access) {
   using Reg = typename V::Reg;
   const int64_t row_stride = w.row_stride, pixel_stride = w.pixel_stride, plane_stride = w.plane_stride;
   for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
@@ -157,17 +163,22 @@ UIF_NOINLINE float tile_to_pixels(const WinogradRow& w, WinogradTile tile, const
       };
       from_points<V, W::kPoints, W::kOutputs>(down[i], y);
       Reg row_total = y[0];
-      for_each_output([&](int j, bool) UIF_LAMBDA { row_total = j > 0 ? V::add(row_total, y[j]) : row_total; });
+      for_each_output([&](int j, bool)
+                          UIF_LAMBDA { row_total = j > 0 ? V::add(row_total, y[j]) : row_total; });
       total = V::add(total, row_total);
-      if (e.scale) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::mul(y[j], V::load(as<float>(e.scale + c))); });
-      if (e.bias) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::add(y[j], V::load(as<float>(e.bias + c))); });
+      if (e.scale)
+        for_each_output([&](int j, bool)
+                            UIF_LAMBDA { y[j] = V::mul(y[j], V::load(as<float>(e.scale + c))); });
+      if (e.bias)
+        for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::add(y[j], V::load(as<float>(e.bias + c))); });
       if (e.residual) {
         const byte* residual = e.residual + i * residual_row_stride + c;
         for_each_output([&](int j, bool inside) UIF_LAMBDA {
           if (inside) y[j] = V::add(y[j], access.load(as<float>(residual + j * e.residual_stride)));
         });
       }
-      if (e.clamp) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = clamp<V>(y[j], low, high); });
+      if (e.has_low) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::max(low, y[j]); });
+      if (e.has_high) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::min(high, y[j]); });
       byte* row = tile.pixels + i * row_stride + c;
       UIF_OPAQUE(row);
       for_each_output([&](int j, bool inside) UIF_LAMBDA {
@@ -179,12 +190,14 @@ UIF_NOINLINE float tile_to_pixels(const WinogradRow& w, WinogradTile tile, const
 }
 
 template <class V, class H, class W>
-bool to_pixels(const WinogradRow& w, const Epilogue& epilogue, int64_t residual_row_stride, bool* non_finite) {
+bool to_pixels(const WinogradRow& w, const Epilogue& epilogue, int64_t residual_row_stride,
+               bool* non_finite) {
   const int64_t whole = w.channels / V::kLanes * V::kLanes;
   WinogradTile tile{w.pixels, w.planes, inside_mask(0, w.bottom, H::kOutputs), 0};
   Epilogue e = epilogue;
   bool any = false;
-  for (int64_t t = 0; t < w.tiles; ++t, tile.pixels += W::kOutputs * w.pixel_stride, tile.planes += w.tile_stride) {
+  for (int64_t t = 0; t < w.tiles;
+       ++t, tile.pixels += W::kOutputs * w.pixel_stride, tile.planes += w.tile_stride) {
     tile.columns = inside_mask(0, w.right - t * W::kOutputs, W::kOutputs);
     float total = tile_to_pixels<V, H, W>(w, tile, e, residual_row_stride, 0, whole, WholeVector<V>{});
     if (whole < w.channels) {
@@ -199,7 +212,9 @@ bool to_pixels(const WinogradRow& w, const Epilogue& epilogue, int64_t residual_
 
 template <class V, class H, class W>
 WinogradKernels winograd_kernels() {
-  const auto to_planes = [](const WinogradRow& w) { to_planes_by<V, H::kPoints, W::kPoints>(w, W::kOutputs); };
+  const auto to_planes = [](const WinogradRow& w) {
+    to_planes_by<V, H::kPoints, W::kPoints>(w, W::kOutputs);
+  };
   return {{H::kOutputs, H::kTaps}, {W::kOutputs, W::kTaps}, to_planes, to_pixels<V, H, W>};
 }
 

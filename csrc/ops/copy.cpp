@@ -74,19 +74,23 @@ void copy_plane(const KernelTable& table, const CopySide& from, const CopySide& 
   if (aligned) middle = {nullptr, DType::f32};
   middle.data = buffer;
   const int64_t size = size_of(middle.type), capacity = int64_t{sizeof buffer} / size;
-  const int64_t width = divide_up(inner.size, divide_up(inner.size, capacity / std::min<int64_t>(outer.size, 32)));
+  const int64_t width =
+      divide_up(inner.size, divide_up(inner.size, capacity / std::min<int64_t>(outer.size, 32)));
   const int64_t height = divide_up(outer.size, divide_up(outer.size, capacity / width));
   for (int64_t i = 0; i < outer.size; i += height) {
     for (int64_t j = 0; j < inner.size; j += width) {
       const int64_t h = std::min(height, outer.size - i), w = std::min(width, inner.size - j);
-      const int64_t outer_stride = convert_first ? size : w * size, inner_stride = convert_first ? h * size : size;
+      const int64_t outer_stride = convert_first ? size : w * size,
+                    inner_stride = convert_first ? h * size : size;
       CopySide source = from, target = to;
       source.data += i * outer.from_stride + j * inner.from_stride;
       target.data += i * outer.to_stride + j * inner.to_stride;
-      CopyAxis first_outer{h, outer.from_stride, outer_stride}, first_inner{w, inner.from_stride, inner_stride};
+      CopyAxis first_outer{h, outer.from_stride, outer_stride},
+          first_inner{w, inner.from_stride, inner_stride};
       if (convert_first) std::swap(first_outer, first_inner);
       copy_plane(table, source, middle, first_outer, first_inner);
-      copy_plane(table, middle, target, {h, outer_stride, outer.to_stride}, {w, inner_stride, inner.to_stride});
+      copy_plane(table, middle, target, {h, outer_stride, outer.to_stride},
+                 {w, inner_stride, inner.to_stride});
     }
   }
 }
@@ -98,7 +102,8 @@ class Axes {
     for (const CopyAxis& axis : axes) {
       if (axis.size == 1) continue;
       int i = count_++;
-      for (; i > 0 && std::abs(axes_[i - 1].from_stride) > std::abs(axis.from_stride); --i) axes_[i] = axes_[i - 1];
+      for (; i > 0 && std::abs(axes_[i - 1].from_stride) > std::abs(axis.from_stride); --i)
+        axes_[i] = axes_[i - 1];
       axes_[i] = axis;
     }
     for (int i = 0; i + 1 < count_;) {
@@ -179,12 +184,14 @@ void parallel_copy(const View& from, const View& to) {
   const int threads = threads_for(static_cast<double>(to.size()) * kMoveCost);
   if (threads == 1) return copy(table, from, to);
   // The outermost axis that is long enough to share, else the longest.
-  auto axis = std::find_if(to.shape.begin(), to.shape.end(), [&](int64_t size) { return size >= 16 * threads; });
+  auto axis =
+      std::find_if(to.shape.begin(), to.shape.end(), [&](int64_t size) { return size >= 16 * threads; });
   if (axis == to.shape.end()) axis = std::max_element(to.shape.begin(), to.shape.end());
   const int i = static_cast<int>(axis - to.shape.begin());
   const Cuts cuts{*axis, 1, std::min<int64_t>(*axis, threads)};
   runtime::parallel_for(cuts.parts, threads, [&](int64_t part) {
-    copy(table, from.slice(i, cuts.begin(part), cuts.size(part)), to.slice(i, cuts.begin(part), cuts.size(part)));
+    copy(table, from.slice(i, cuts.begin(part), cuts.size(part)),
+         to.slice(i, cuts.begin(part), cuts.size(part)));
   });
 }
 

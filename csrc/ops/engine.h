@@ -15,7 +15,8 @@ struct OperandTypes {
 };
 
 inline const kernels::Engine& choose_engine(const kernels::KernelTable& table, const OperandTypes& types) {
-  if (is_8bit(types.a) && is_8bit(types.b)) return table.i8.multiply && types.b_fits_int8 ? table.i8 : table.i16;
+  if (is_8bit(types.a) && is_8bit(types.b))
+    return table.i8.multiply && types.b_fits_int8 ? table.i8 : table.i16;
   if (types.out == DType::f64) return table.f64.engine;
   const bool bfloat = types.a == DType::bf16 && types.b == DType::bf16;
   return bfloat && types.even_runs && table.bf16.multiply ? table.bf16 : table.f32.engine;

@@ -53,7 +53,8 @@ Layer::Layer(const LayerSpec& spec) : parts_(std::make_unique<Parts>()) {
     parts.transposed.emplace(spec, zero_points);
     return;
   }
-  Geometry geometry{spec.groups, shape[kChannel], filters / spec.groups, {shape[1], shape[2], shape[3]}, spec.stride, spec.dilation};
+  Geometry geometry{spec.groups, shape[kChannel], filters / spec.groups, {shape[1], shape[2], shape[3]},
+                    spec.stride, spec.dilation};
   for (int axis = 0; axis < 3; ++axis) {
     if (geometry.kernel[axis] == 1) geometry.dilation[axis] = 1;
   }
@@ -67,7 +68,8 @@ void Layer::run(const LayerCall& call) const {
 }
 
 Plan Layer::plan(const LayerCall& call) const {
-  return parts_->forward ? parts_->forward->plan(parts_->terms, call) : parts_->transposed->plan(parts_->terms, call);
+  return parts_->forward ? parts_->forward->plan(parts_->terms, call)
+                         : parts_->transposed->plan(parts_->terms, call);
 }
 
 void Layer::read_weights(const View& to) const {

@@ -24,8 +24,10 @@ template <class Body>
 void for_each_matrix_task(const Matmul& call, const Finish& finish, MatrixGrid grid, Body body) {
   int64_t jobs = 1;
   for (const BatchAxis& axis : call.batch) jobs *= axis.size;
-  const auto m = static_cast<double>(call.m), k = static_cast<double>(call.k), n = static_cast<double>(call.n);
-  const int threads = threads_for(static_cast<double>(jobs) * (m * k * n + (k * n + m * k + m * n) * kMoveCost / 2));
+  const auto m = static_cast<double>(call.m), k = static_cast<double>(call.k),
+             n = static_cast<double>(call.n);
+  const int threads =
+      threads_for(static_cast<double>(jobs) * (m * k * n + (k * n + m * k + m * n) * kMoveCost / 2));
   share_among(threads, jobs, grid.cost, grid.rows, grid.columns);
 
   runtime::parallel_for(jobs * grid.rows.parts * grid.columns.parts, threads, [&](int64_t index) {
@@ -50,7 +52,11 @@ void for_each_matrix_task(const Matmul& call, const Finish& finish, MatrixGrid g
 
     const auto block_of = [&](const Matrix& x) {
       byte* corner = x.data ? x.data + task.row * x.row_stride + task.column * x.column_stride : nullptr;
-      return View{corner, x.type, {1, 1, 1, task.rows, task.columns}, {0, 0, 0, x.row_stride, x.column_stride}, x.quantization};
+      return View{corner,
+                  x.type,
+                  {1, 1, 1, task.rows, task.columns},
+                  {0, 0, 0, x.row_stride, x.column_stride},
+                  x.quantization};
     };
     task.a.data += task.row * task.a.row_stride;
     runtime::Scratch scratch;

@@ -21,7 +21,8 @@ template <class T>
 void write_scales(const Finish::Terms& terms, byte* to) {
   T* scales = reinterpret_cast<T*>(to);
   const T scale = static_cast<T>(terms.scale);
-  for (int64_t j = 0; j < terms.columns; ++j) scales[j] = terms.column_scales ? scale * terms.column_scales[j] : scale;
+  for (int64_t j = 0; j < terms.columns; ++j)
+    scales[j] = terms.column_scales ? scale * terms.column_scales[j] : scale;
 }
 
 // Calls body(first byte, stride, count) for each run of evenly spaced pixels.
@@ -53,7 +54,8 @@ View take_like(const View& view, DType type, runtime::Scratch& scratch) {
 
 }  // namespace
 
-Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out, runtime::Scratch& scratch)
+Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out,
+               runtime::Scratch& scratch)
     : table_(table), activation_(terms.activation), exact_(out == DType::i32) {
   converts_ = sum == DType::i32 && !exact_;
   type_ = converts_ ? DType::f32 : sum;
@@ -70,7 +72,9 @@ Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum,
     epilogue_.bias = bias;
   }
   epilogue_.residual_scale = terms.residual_scale;
-  epilogue_.clamp = activation_.kind == ActivationKind::clamp;
+  const bool clamps = activation_.kind == ActivationKind::clamp;
+  epilogue_.has_low = clamps;
+  epilogue_.has_high = clamps && activation_.beta < std::numeric_limits<double>::infinity();
   epilogue_.low = activation_.alpha;
   epilogue_.high = activation_.beta;
 }
@@ -82,7 +86,8 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
   const bool even = needs & kEvenPixels;
   // Exact sums take their residual afterwards, so they must not overwrite it.
   const bool same_memory = residual.data == out.data;
-  if (!make_usable(target_, type, even) || (finish.exact_ && same_memory)) target_ = take_like(out, type, scratch);
+  if (!make_usable(target_, type, even) || (finish.exact_ && same_memory))
+    target_ = take_like(out, type, scratch);
   if (residual.data && !finish.exact_ &&
       (!make_usable(residual_, type, even) || (needs & kResidualKept && same_memory))) {
     residual_ = take_like(residual, type, scratch);
@@ -96,7 +101,8 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
     exact_bias_ = epilogue_.bias;
     epilogue_ = {};
   }
-  const bool nothing_to_apply = !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.clamp;
+  const bool nothing_to_apply =
+      !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.has_low;
   bare_ = nothing_to_apply && !finish.converts_;
 }
 
@@ -128,12 +134,16 @@ void Output::finish_exact_sums() const {
   };
   const int64_t low = bound(finish_.activation_.alpha, Limits::min());
   const int64_t high = bound(finish_.activation_.beta, Limits::max());
-  const auto at = [](const byte* array, int64_t i) { return array ? reinterpret_cast<const std::int32_t*>(array)[i] : 0; };
+  const auto at = [](const byte* array, int64_t i) {
+    return array ? reinterpret_cast<const std::int32_t*>(array)[i] : 0;
+  };
   const int64_t channels = out_.shape[kChannel];
   for (int64_t first = 0; first < out_.size(); first += channels) {
     for (int64_t c = 0; c < channels; ++c) {
-      const int64_t value = int64_t{at(sums.data, first + c)} + at(exact_bias_, c) + at(residual.data, first + c);
-      reinterpret_cast<std::int32_t*>(sums.data)[first + c] = static_cast<std::int32_t>(std::clamp(value, low, high));
+      const int64_t value =
+          int64_t{at(sums.data, first + c)} + at(exact_bias_, c) + at(residual.data, first + c);
+      reinterpret_cast<std::int32_t*>(sums.data)[first + c] =
+          static_cast<std::int32_t>(std::clamp(value, low, high));
     }
   }
   copy(finish_.table_, sums, out_);

@@ -20,7 +20,8 @@ class Finish {
   };
 
   // `sum` is the type that the kernel sums in. `scratch` must outlive this.
-  Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out, runtime::Scratch& scratch);
+  Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out,
+         runtime::Scratch& scratch);
 
  private:
   friend class Output;
@@ -29,7 +30,7 @@ class Finish {
   DType type_;  // of what the kernel stores
   Activation activation_;
   kernels::Epilogue epilogue_{};
-  bool exact_;  // the sums go to int32 as they are
+  bool exact_;     // the sums go to int32 as they are
   bool converts_;  // integer sums become floats
 };
 

@@ -15,7 +15,8 @@ enum class Direction { pack, unpack };
 
 // Each axis is given as (size, plain stride, packed stride).
 template <class... Axes>
-void transfer(const KernelTable& table, Direction direction, DType type, byte* plain, byte* packed, Axes... axes) {
+void transfer(const KernelTable& table, Direction direction, DType type, byte* plain, byte* packed,
+              Axes... axes) {
   if (direction == Direction::pack) return copy(table, {plain, type}, {packed, type}, {axes...});
   copy(table, {packed, type}, {plain, type}, {CopyAxis{axes.size, axes.to_stride, axes.from_stride}...});
 }
@@ -26,8 +27,9 @@ struct Packed {
   byte* data;
   int64_t panel_stride, column_stride, tap_stride, element_stride;
 };
-void transfer_columns(const KernelTable& table, Direction direction, const PanelLayout& layout, const View& plain,
-                      int64_t first, int64_t panels, int64_t columns, const Packed& packed) {
+void transfer_columns(const KernelTable& table, Direction direction, const PanelLayout& layout,
+                      const View& plain, int64_t first, int64_t panels, int64_t columns,
+                      const Packed& packed) {
   const Shape &shape = plain.shape, &strides = plain.strides;
   const bool run_spans_width = layout.run != shape[kChannel];
   const int64_t width_stride = run_spans_width ? shape[kChannel] * packed.element_stride : packed.tap_stride;
@@ -42,9 +44,11 @@ void transfer_columns(const KernelTable& table, Direction direction, const Panel
 }
 
 // Interleaved panels go by way of one row a column, in which each group of elements moves as one.
-void transfer_interleaved(const KernelTable& table, Direction direction, const View& plain, const Panels& panels) {
+void transfer_interleaved(const KernelTable& table, Direction direction, const View& plain,
+                          const Panels& panels) {
   const PanelLayout& layout = panels.layout;
-  const int64_t size = size_of(layout.type), unit = layout.k_group * size, steps = layout.taps * layout.steps();
+  const int64_t size = size_of(layout.type), unit = layout.k_group * size,
+                steps = layout.taps * layout.steps();
   const int64_t row_bytes = steps * unit;
   runtime::Scratch scratch;
   byte* rows = scratch.take(static_cast<size_t>(layout.width * row_bytes));
@@ -61,7 +65,8 @@ void transfer_interleaved(const KernelTable& table, Direction direction, const V
     transfer(table, direction, unit == 2 ? DType::i16 : DType::i32, rows,
              panels.data + first / layout.width * panels.stride, CopyAxis{columns, row_bytes, unit},
              CopyAxis{steps, unit, layout.step_bytes()});
-    if (direction == Direction::unpack) transfer_columns(table, direction, layout, plain, first, 1, columns, packed);
+    if (direction == Direction::unpack)
+      transfer_columns(table, direction, layout, plain, first, 1, columns, packed);
   }
 }
 
@@ -70,9 +75,11 @@ void transfer_panels(const KernelTable& table, Direction direction, const View& 
   if (plain.size() == 0) return;
   const int64_t whole = plain.shape[0] / layout.width, rest = plain.shape[0] % layout.width;
   byte* const last = panels.data + whole * panels.stride;
-  if (rest > 0 && direction == Direction::pack) std::memset(last, 0, static_cast<size_t>(layout.panel_bytes()));
+  if (rest > 0 && direction == Direction::pack)
+    std::memset(last, 0, static_cast<size_t>(layout.panel_bytes()));
   if (layout.k_group > 1) return transfer_interleaved(table, direction, plain, panels);
-  Packed packed{panels.data, panels.stride, size_of(layout.type), layout.run * layout.step_bytes(), layout.step_bytes()};
+  Packed packed{panels.data, panels.stride, size_of(layout.type), layout.run * layout.step_bytes(),
+                layout.step_bytes()};
   if (whole > 0) transfer_columns(table, direction, layout, plain, 0, whole, layout.width, packed);
   packed.data = last;
   if (rest > 0) transfer_columns(table, direction, layout, plain, whole * layout.width, 1, rest, packed);
@@ -91,7 +98,8 @@ void subtract_zero_points(const Panels& from, int64_t columns, const Panels& to)
     const From* __restrict in = reinterpret_cast<const From*>(from.data + panel * from.stride);
     To* __restrict out = reinterpret_cast<To*>(to.data + panel * to.stride);
     for (int64_t step = 0; step < steps; ++step, in += count, out += count) {
-      for (int64_t i = 0; i < count; ++i) out[i] = static_cast<To>(static_cast<std::int16_t>(in[i] - zeros[i]));
+      for (int64_t i = 0; i < count; ++i)
+        out[i] = static_cast<To>(static_cast<std::int16_t>(in[i] - zeros[i]));
     }
   }
 }
@@ -114,7 +122,8 @@ void subtract_zero_points(const Panels& from, int64_t columns, const Panels& to)
 
 int64_t best_panel_width(const kernels::Engine& engine, int64_t columns) {
   const int64_t vectors = divide_up(columns, engine.lanes), best = engine.panel_vectors;
-  if (vectors <= kernels::kMaxPanelVectors && vectors > 0 && engine.tile_rows[vectors] > 0) return vectors * engine.lanes;
+  if (vectors <= kernels::kMaxPanelVectors && vectors > 0 && engine.tile_rows[vectors] > 0)
+    return vectors * engine.lanes;
   // A last panel of one vector runs slowly, which matters only when there are few panels.
   const bool three_is_better = vectors % best == 1 && vectors % 3 != 1 && vectors < 10;
   return (three_is_better ? 3 : best) * engine.lanes;

@@ -9,7 +9,9 @@ namespace uif::ops {
 int threads_for(double multiply_adds) {
   constexpr double kWorthAThread = 250e3;
   const int threads = runtime::num_threads();
-  return multiply_adds >= threads * kWorthAThread ? threads : std::max(1, static_cast<int>(multiply_adds / kWorthAThread));
+  return multiply_adds >= threads * kWorthAThread
+             ? threads
+             : std::max(1, static_cast<int>(multiply_adds / kWorthAThread));
 }
 
 void share_among(int threads, int64_t jobs, const TaskCost& cost, Cuts& rows, Cuts& columns) {
@@ -64,7 +66,8 @@ Box Boxes::operator[](int64_t index) const {
 void Boxes::share_among(int threads, int64_t jobs, const TaskCost& cost, Cuts& columns) {
   if (threads == 1) return;
   // Move inwards while this axis offers too few cuts to keep the threads level.
-  for (int64_t slices = outer() * shape_[axis_]; axis_ < kWidth && slices % threads != 0 && slices < 2 * threads;) {
+  for (int64_t slices = outer() * shape_[axis_];
+       axis_ < kWidth && slices % threads != 0 && slices < 2 * threads;) {
     ++axis_;
     cuts_ = {shape_[axis_], 1, 1};
     slices *= shape_[axis_];

@@ -24,7 +24,9 @@ class DepthBlocks {
  public:
   DepthBlocks(const PanelLayout& layout, int64_t longest)
       : steps_(Cuts::of_at_most(layout.steps(), 4, longest)),
-        taps_(Cuts::of_at_most(layout.taps, 1, layout.taps == 1 ? 1 : std::max<int64_t>(longest / std::max<int64_t>(layout.steps(), 1), 1))) {}
+        taps_(Cuts::of_at_most(
+            layout.taps, 1,
+            layout.taps == 1 ? 1 : std::max<int64_t>(longest / std::max<int64_t>(layout.steps(), 1), 1))) {}
 
   int64_t count() const { return taps_.parts * steps_.parts; }
   int64_t longest() const { return taps_.longest() * steps_.longest(); }
@@ -43,7 +45,11 @@ class LeftBlocks {
  public:
   LeftBlocks(const KernelTable& table, const Engine& engine, const Left& left, int64_t depth, int64_t longest,
              runtime::Scratch& scratch)
-      : table_(table), engine_(engine), left_(left), depth_(depth), step_bytes_(engine.k_group * size_of(engine.a)) {
+      : table_(table),
+        engine_(engine),
+        left_(left),
+        depth_(depth),
+        step_bytes_(engine.k_group * size_of(engine.a)) {
     const Matrix& a = left.matrix;
     const bool readable = a.type == engine.a && (a.column_stride == size_of(a.type) || depth == 1) &&
                           (engine.k_group == 1 || depth % engine.k_group == 0);
@@ -85,12 +91,13 @@ class LeftBlocks {
 // Points a strip at a block of the right operand, packing and widening it first as needed.
 class RightBlocks {
  public:
-  RightBlocks(const KernelTable& table, const Engine& engine, const Right& right, int64_t rows, int64_t longest,
-              int64_t columns, runtime::Scratch& scratch)
+  RightBlocks(const KernelTable& table, const Engine& engine, const Right& right, int64_t rows,
+              int64_t longest, int64_t columns, runtime::Scratch& scratch)
       : table_(table), engine_(engine), right_(right), multiply_(engine.multiply) {
     const Panels& panels = right.panels;
     const auto take_block = [&](DType type, int64_t count) {
-      Panels block{{type, engine.k_group, panels.layout.width, 1, longest * engine.k_group}, nullptr, 0, nullptr};
+      Panels block{
+          {type, engine.k_group, panels.layout.width, 1, longest * engine.k_group}, nullptr, 0, nullptr};
       block.stride = spread_stride(block.layout.panel_bytes());
       block.data = scratch.take(static_cast<size_t>(divide_up(count, panels.layout.width) * block.stride));
       return block;
@@ -138,7 +145,9 @@ class RightBlocks {
     panels.zero_points = right_.panels.zero_points ? right_.panels.zero_points + first : nullptr;
     if (b.data) {
       panels.layout.run = std::min(panels.layout.run, right_.panels.layout.run - k);
-      pack(table_, {corner, b.type, {count, 1, 1, 1, panels.layout.run}, {b.column_stride, 0, 0, 0, b.row_stride}}, panels);
+      pack(table_,
+           {corner, b.type, {count, 1, 1, 1, panels.layout.run}, {b.column_stride, 0, 0, 0, b.row_stride}},
+           panels);
     } else {
       panels.data = const_cast<byte*>(packed_address(block, first));
     }
@@ -180,10 +189,14 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
   const LeftBlocks a(table, engine, left, layout.run, depth.longest(), scratch);
   const RightBlocks b(table, engine, right, left.rows, depth.longest(), width, scratch);
   const int64_t partial_stride = spread_stride(round_up(right.columns * sum_size, kCacheLine));
-  byte* const partial = depth.count() > 1 ? scratch.take(static_cast<size_t>(left.rows * partial_stride)) : nullptr;
+  byte* const partial =
+      depth.count() > 1 ? scratch.take(static_cast<size_t>(left.rows * partial_stride)) : nullptr;
 
   Strip strip;
   strip.rows = left.rows;
+  const bool tall = left.rows * depth.longest() * 4 > runtime::caches().l2;
+  strip.far_sums = tall && depth.longest() >= 64;
+  strip.far_rows = tall && !left.row_offsets;
   strip.panel_vectors = static_cast<int>(layout.width / engine.lanes);
   for (int64_t i = 0; i < depth.count(); ++i) {
     const DepthBlock block = depth[i];
@@ -229,19 +242,23 @@ Right Right::slice(int64_t first, int64_t count) const {
   return part;
 }
 
-PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, int64_t rows, int64_t columns) {
+PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, int64_t rows,
+                               int64_t columns) {
   const int64_t l2 = runtime::caches().l2, tile_rows = engine.tile_rows[layout.width / engine.lanes];
   const int64_t a_step = engine.k_group * size_of(engine.a), b_step = engine.k_group * size_of(engine.b);
   const int64_t total_steps = std::max<int64_t>(layout.taps * layout.steps(), 1);
   const int64_t all_columns = round_up(columns, layout.width);
   PackedBlocking blocking;
   blocking.stays_cached = total_steps * b_step * all_columns <= l2 / 2;
-  // A tile's rows of A stay in L1 while panels of B pass. Few rows use B once, so long runs of it matter more.
-  const bool streams = rows <= kernels::kNarrowRows && (layout.type == engine.b || engine.multiply_narrow[static_cast<int>(layout.type)]);
+  // A tile's rows of A stay in L1 while panels of B pass. Few rows use B once, so long runs of it matter
+  // more.
+  const bool streams = rows <= kernels::kNarrowRows &&
+                       (layout.type == engine.b || engine.multiply_narrow[static_cast<int>(layout.type)]);
   blocking.steps = streams ? 8192 : 2560 / a_step;
   const int64_t steps = DepthBlocks(layout, blocking.steps).longest() + 1;
   // Two blocks of B share L2 with the task's rows: the one in use and the one being fetched.
-  blocking.columns = blocking.stays_cached || streams ? all_columns : whole_units(l2 / 6 / (steps * b_step), layout.width);
+  blocking.columns =
+      blocking.stays_cached || streams ? all_columns : whole_units(l2 / 6 / (steps * b_step), layout.width);
   blocking.max_rows = whole_units(l2 / 2 / (steps * a_step), tile_rows);
   return blocking;
 }
@@ -261,17 +278,22 @@ void multiply(const KernelTable& table, const Engine& engine, const Left& left, 
   const View& view = output.target();
   const int64_t offset = output_column * size_of(engine.sum);
   const kernels::Epilogue epilogue = shifted(output.epilogue(), offset);
-  Target target{view.data + offset, view.strides[kWidth], output.wants_bare_sums() ? nullptr : &epilogue, nullptr};
-  const std::int32_t zero_point = staged_zero_point(left.matrix.type, left.matrix.quantization.zero_point, engine.a);
+  Target target{view.data + offset, view.strides[kWidth], output.wants_bare_sums() ? nullptr : &epilogue,
+                nullptr};
+  const std::int32_t zero_point =
+      staged_zero_point(left.matrix.type, left.matrix.quantization.zero_point, engine.a);
   if (zero_point == 0) return multiply_blocks(table, engine, left, right, blocking, target);
 
-  // Sums start from minus the zero point times each column's sum. They may wrap on the way to an exact result.
+  // Sums start from minus the zero point times each column's sum. They may wrap on the way to an exact
+  // result.
   runtime::Scratch scratch;
   const int64_t padded = round_up(right.columns, engine.lanes);
-  auto* start = reinterpret_cast<std::int32_t*>(scratch.take(static_cast<size_t>(padded) * sizeof(std::int32_t)));
+  auto* start =
+      reinterpret_cast<std::int32_t*>(scratch.take(static_cast<size_t>(padded) * sizeof(std::int32_t)));
   if (!right.sums) column_sums(table, engine, right, start);
   const std::int32_t* sums = right.sums ? right.sums : start;
-  for (int64_t j = 0; j < padded; ++j) start[j] = j < right.columns ? static_cast<std::int32_t>(int64_t{sums[j]} * -zero_point) : 0;
+  for (int64_t j = 0; j < padded; ++j)
+    start[j] = j < right.columns ? static_cast<std::int32_t>(int64_t{sums[j]} * -zero_point) : 0;
   target.start = reinterpret_cast<const byte*>(start);
   multiply_blocks(table, engine, left, right, blocking, target);
 }

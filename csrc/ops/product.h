@@ -16,7 +16,8 @@ struct Left {
   const int64_t* tap_offsets = nullptr;
 };
 
-// The task's columns: packed beforehand, or else a matrix, for which `panels` gives only the layout and zero points.
+// The task's columns: packed beforehand, or else a matrix, for which `panels` gives only the layout and zero
+// points.
 struct Right {
   Panels panels;
   int64_t columns;
@@ -39,11 +40,12 @@ struct PackedBlocking : Blocking {
   int64_t max_rows;
   bool stays_cached;
 };
-PackedBlocking packed_blocking(const kernels::Engine& engine, const PanelLayout& layout, int64_t rows, int64_t columns);
+PackedBlocking packed_blocking(const kernels::Engine& engine, const PanelLayout& layout, int64_t rows,
+                               int64_t columns);
 
 // `output` has even pixels, one for each row.
-void multiply(const kernels::KernelTable& table, const kernels::Engine& engine, const Left& left, const Right& right,
-              const Blocking& blocking, const Output& output, int64_t output_column = 0);
+void multiply(const kernels::KernelTable& table, const kernels::Engine& engine, const Left& left,
+              const Right& right, const Blocking& blocking, const Output& output, int64_t output_column = 0);
 
 void column_sums(const kernels::KernelTable& table, const kernels::Engine& engine, const Right& right,
                  std::int32_t* sums);

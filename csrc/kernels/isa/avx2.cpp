@@ -8,7 +8,7 @@ namespace uif::kernels::UIF_VARIANT {
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
   install_moves<Bytes256, Bytes128>(table.copy);
-  table.i16 = make_engine<PairProduct<I32, F32>, Tiles, int8_t>();
+  table.i16 = make_engine<PairProduct<I32, F32>, IntegerTiles, int8_t>();
 }
 
 }  // namespace uif::kernels::UIF_VARIANT

@@ -19,7 +19,17 @@ struct I32 {
   static UIF_INLINE void store(void* p, Reg v) { _mm256_storeu_si256(static_cast<Reg*>(p), v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm256_add_epi32(a, b); }
   static UIF_INLINE Reg load_widened(const int8_t* p) { return _mm256_cvtepi8_epi16(load128(p)); }
-  static UIF_INLINE Reg multiply_pairs(Reg a, Reg b) { return _mm256_madd_epi16(a, b); }
+  static UIF_INLINE Reg add_pair_products(Reg a, Reg b, Reg sum) {
+#if defined(__GNUC__)
+    Reg products;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sum), "=&x"(products)
+                     : "x"(a), "x"(b));
+    return sum;
+#else
+    return add(sum, _mm256_madd_epi16(a, b));
+#endif
+  }
 };
 
 struct F32 {
@@ -87,8 +97,12 @@ struct F64 {
   static UIF_INLINE Reg broadcast(double x) { return _mm256_set1_pd(x); }
   static UIF_INLINE Reg load(const double* p) { return _mm256_loadu_pd(p); }
   static UIF_INLINE void store(double* p, Reg v) { _mm256_storeu_pd(p, v); }
-  static UIF_INLINE Reg load_first(const double* p, int64_t count) { return load_first_by_copy<F64>(p, count); }
-  static UIF_INLINE void store_first(double* p, Reg v, int64_t count) { store_first_by_copy<F64>(p, v, count); }
+  static UIF_INLINE Reg load_first(const double* p, int64_t count) {
+    return load_first_by_copy<F64>(p, count);
+  }
+  static UIF_INLINE void store_first(double* p, Reg v, int64_t count) {
+    store_first_by_copy<F64>(p, v, count);
+  }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm256_add_pd(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return _mm256_mul_pd(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm256_fmadd_pd(a, b, c); }
@@ -121,6 +135,12 @@ struct Bytes256 {
 struct Tiles {
   static constexpr int kPanelVectors = 2;
   static constexpr int kRows[kMaxPanelVectors + 1] = {0, 8, 6, 4, 0};
+};
+
+// Integer products take a register more.
+struct IntegerTiles {
+  static constexpr int kPanelVectors = 2;
+  static constexpr int kRows[kMaxPanelVectors + 1] = {0, 8, 6, 3, 0};
 };
 
 }  // namespace

@@ -17,7 +17,11 @@ struct I32 {
   static UIF_INLINE void store(void* p, Reg v) { _mm512_storeu_si512(p, v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm512_add_epi32(a, b); }
   static UIF_INLINE Reg load_widened(const int8_t* p) { return _mm512_cvtepi8_epi16(load_half_vector(p)); }
-  static UIF_INLINE Reg multiply_pairs(Reg a, Reg b) { return _mm512_madd_epi16(a, b); }
+  static UIF_INLINE Reg add_pair_products(Reg a, Reg b, Reg sum) {
+    sum = add(sum, _mm512_madd_epi16(a, b));
+    UIF_PIN(sum);
+    return sum;
+  }
 
   static UIF_INLINE __m256i load_half_vector(const void* p) {
     return _mm256_loadu_si256(static_cast<const __m256i*>(p));
@@ -34,8 +38,12 @@ struct F32 {
   static UIF_INLINE Reg broadcast(float x) { return _mm512_set1_ps(x); }
   static UIF_INLINE Reg load(const float* p) { return _mm512_loadu_ps(p); }
   static UIF_INLINE void store(float* p, Reg v) { _mm512_storeu_ps(p, v); }
-  static UIF_INLINE Reg load_first(const float* p, int64_t count) { return _mm512_maskz_loadu_ps(first(count), p); }
-  static UIF_INLINE void store_first(float* p, Reg v, int64_t count) { _mm512_mask_storeu_ps(p, first(count), v); }
+  static UIF_INLINE Reg load_first(const float* p, int64_t count) {
+    return _mm512_maskz_loadu_ps(first(count), p);
+  }
+  static UIF_INLINE void store_first(float* p, Reg v, int64_t count) {
+    _mm512_mask_storeu_ps(p, first(count), v);
+  }
 
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm512_add_ps(a, b); }
   static UIF_INLINE Reg sub(Reg a, Reg b) { return _mm512_sub_ps(a, b); }
@@ -63,7 +71,8 @@ struct F32 {
   }
   static UIF_INLINE void store(int32_t* p, Reg v) { I32::store(p, _mm512_cvtps_epi32(v)); }
   static UIF_INLINE void store(Half* p, Reg v) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(p),
+                        _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
   }
   static UIF_INLINE void store_low_bytes(void* p, Reg v) {
     store128(p, _mm512_cvtepi32_epi8(_mm512_castps_si512(v)));
@@ -80,8 +89,12 @@ struct F64 {
   static UIF_INLINE Reg broadcast(double x) { return _mm512_set1_pd(x); }
   static UIF_INLINE Reg load(const double* p) { return _mm512_loadu_pd(p); }
   static UIF_INLINE void store(double* p, Reg v) { _mm512_storeu_pd(p, v); }
-  static UIF_INLINE Reg load_first(const double* p, int64_t count) { return _mm512_maskz_loadu_pd(first(count), p); }
-  static UIF_INLINE void store_first(double* p, Reg v, int64_t count) { _mm512_mask_storeu_pd(p, first(count), v); }
+  static UIF_INLINE Reg load_first(const double* p, int64_t count) {
+    return _mm512_maskz_loadu_pd(first(count), p);
+  }
+  static UIF_INLINE void store_first(double* p, Reg v, int64_t count) {
+    _mm512_mask_storeu_pd(p, first(count), v);
+  }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm512_add_pd(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return _mm512_mul_pd(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm512_fmadd_pd(a, b, c); }

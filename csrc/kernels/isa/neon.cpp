@@ -13,6 +13,7 @@ struct WideningProduct {
   using Results = F32;
   using Operand = int16x4_t;
   static constexpr int kGroup = 1;
+  static constexpr int kSumsInFlight = 8;
 
   static UIF_INLINE Operand broadcast(const byte* p) { return vld1_dup_s16(as<int16_t>(p)); }
   static UIF_INLINE Operand load(const int16_t* p) { return vld1_s16(p); }

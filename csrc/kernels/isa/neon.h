@@ -39,8 +39,12 @@ struct F32 {
   static UIF_INLINE Reg broadcast(float x) { return vdupq_n_f32(x); }
   static UIF_INLINE Reg load(const float* p) { return vld1q_f32(p); }
   static UIF_INLINE void store(float* p, Reg v) { vst1q_f32(p, v); }
-  static UIF_INLINE Reg load_first(const float* p, int64_t count) { return load_first_by_copy<F32>(p, count); }
-  static UIF_INLINE void store_first(float* p, Reg v, int64_t count) { store_first_by_copy<F32>(p, v, count); }
+  static UIF_INLINE Reg load_first(const float* p, int64_t count) {
+    return load_first_by_copy<F32>(p, count);
+  }
+  static UIF_INLINE void store_first(float* p, Reg v, int64_t count) {
+    store_first_by_copy<F32>(p, v, count);
+  }
 
   static UIF_INLINE Reg add(Reg a, Reg b) { return vaddq_f32(a, b); }
   static UIF_INLINE Reg sub(Reg a, Reg b) { return vsubq_f32(a, b); }

@@ -19,7 +19,11 @@ struct I32 {
   static UIF_INLINE Reg load_widened(const int8_t* p) {
     return _mm_srai_epi16(_mm_unpacklo_epi8(load64(p), load64(p)), 8);
   }
-  static UIF_INLINE Reg multiply_pairs(Reg a, Reg b) { return _mm_madd_epi16(a, b); }
+  static UIF_INLINE Reg add_pair_products(Reg a, Reg b, Reg sum) {
+    sum = add(sum, _mm_madd_epi16(a, b));
+    UIF_PIN(sum);
+    return sum;
+  }
 };
 
 struct F32 {
@@ -64,8 +68,8 @@ struct F32 {
     const __m128i size = _mm_srli_epi32(_mm_xor_si128(high, sign), 3);
     const __m128i rebiased = I32::add(size, I32::broadcast(112 << 23));
     const __m128i special = _mm_slli_epi32(_mm_cmpgt_epi32(size, I32::broadcast((31 << 23) - 1)), 24);
-    const Reg normal = _mm_castsi128_ps(
-        _mm_or_si128(rebiased, _mm_and_si128(special, I32::broadcast(0x7f000000))));
+    const Reg normal =
+        _mm_castsi128_ps(_mm_or_si128(rebiased, _mm_and_si128(special, I32::broadcast(0x7f000000))));
     // Read with the next exponent, a subnormal gains a leading one worth 2^-14.
     const Reg smallest = broadcast(0x1p-14f);
     const Reg subnormal = sub(_mm_castsi128_ps(I32::add(rebiased, I32::broadcast(1 << 23))), smallest);

@@ -15,7 +15,8 @@ Methods methods_for(const Job& job, Algorithm algorithm) {
   Methods methods;
   if (algorithm == Algorithm::winograd) {
     if (const char* obstacle = winograd_obstacle(job)) {
-      throw std::invalid_argument(std::string("algorithm='winograd' needs ") + obstacle + "; use algorithm='auto'");
+      throw std::invalid_argument(std::string("algorithm='winograd' needs ") + obstacle +
+                                  "; use algorithm='auto'");
     }
   } else {
     offer_direct(job, methods);
@@ -26,7 +27,8 @@ Methods methods_for(const Job& job, Algorithm algorithm) {
 }
 
 const Method& cheapest(Methods& methods) {
-  return *std::min_element(methods.begin(), methods.end(), [](const Method& a, const Method& b) { return a.cycles < b.cycles; });
+  return *std::min_element(methods.begin(), methods.end(),
+                           [](const Method& a, const Method& b) { return a.cycles < b.cycles; });
 }
 
 std::string form_name(const kernels::WinogradKernels* form) {
@@ -35,7 +37,8 @@ std::string form_name(const kernels::WinogradKernels* form) {
   if (form->height.taps == 1) {
     std::snprintf(name, sizeof name, "F(%d,%d)", form->width.outputs, form->width.taps);
   } else {
-    std::snprintf(name, sizeof name, "F(%dx%d,%dx%d)", form->height.outputs, form->width.outputs, form->height.taps, form->width.taps);
+    std::snprintf(name, sizeof name, "F(%dx%d,%dx%d)", form->height.outputs, form->width.outputs,
+                  form->height.taps, form->width.taps);
   }
   return name;
 }
@@ -60,10 +63,16 @@ Convolution::Convolution(const Geometry& geometry, const PlainFilters& plain, co
 
 Job Convolution::make_job(const LayerTerms& terms, const LayerCall& call) const {
   const kernels::KernelTable& table = runtime::active_kernels();
-  const OperandTypes types{call.x.type, filters_.type(), call.out.type, filters_.fits_int8(), geometry_.run() % 2 == 0};
+  const OperandTypes types{call.x.type, filters_.type(), call.out.type, filters_.fits_int8(),
+                           geometry_.run() % 2 == 0};
   const double scale = is_8bit(call.x.type) ? call.x.quantization.scale : 1;
-  return {table, choose_engine(table, types), geometry_, filters_, call,
-          {geometry_.groups * geometry_.filters, scale, terms.scales, terms.bias, 1, terms.activation}, terms.single_use};
+  return {table,
+          choose_engine(table, types),
+          geometry_,
+          filters_,
+          call,
+          {geometry_.groups * geometry_.filters, scale, terms.scales, terms.bias, 1, terms.activation},
+          terms.single_use};
 }
 
 int Convolution::remembered(const Job& job) const {
@@ -102,7 +111,8 @@ int Convolution::measure(const Job& job, Methods& methods) const {
       if (time < best) best = time, winner = static_cast<int>(&method - methods.begin());
     }
   }
-  measured_[measurements_++ % measured_.size()].store(hash_of(job) | static_cast<std::uint64_t>(winner), std::memory_order_relaxed);
+  measured_[measurements_++ % measured_.size()].store(hash_of(job) | static_cast<std::uint64_t>(winner),
+                                                      std::memory_order_relaxed);
   return winner;
 }
 
@@ -113,7 +123,8 @@ void Convolution::run(const LayerTerms& terms, const LayerCall& call) const {
   const Method* method = &cheapest(methods);
   if (terms.algorithm == Algorithm::measure && methods.end() - methods.begin() > 1) {
     const int known = remembered(job);
-    method = methods.begin() + (known >= 0 && known < methods.end() - methods.begin() ? known : measure(job, methods));
+    method = methods.begin() +
+             (known >= 0 && known < methods.end() - methods.begin() ? known : measure(job, methods));
   }
   method->run(job, *method);
 }
@@ -128,7 +139,8 @@ Plan Convolution::plan(const LayerTerms& terms, const LayerCall& call) const {
 
   Plan plan{method.name, form_name(method.winograd), "", {}};
   for (const Method& other : methods) {
-    plan.candidates.push_back({other.winograd ? "winograd " + form_name(other.winograd) : other.name, other.cycles});
+    plan.candidates.push_back(
+        {other.winograd ? "winograd " + form_name(other.winograd) : other.name, other.cycles});
   }
   if (measured) {
     plan.reason = "measured to be the fastest on this machine";
@@ -137,7 +149,9 @@ Plan Convolution::plan(const LayerTerms& terms, const LayerCall& call) const {
   } else if (terms.algorithm == Algorithm::direct) {
     plan.reason = "a direct algorithm was asked for";
   } else if (count > 1) {
-    plan.reason = terms.algorithm == Algorithm::measure ? "the lowest estimated cost, until the first call times the candidates" : "the lowest estimated cost";
+    plan.reason = terms.algorithm == Algorithm::measure
+                      ? "the lowest estimated cost, until the first call times the candidates"
+                      : "the lowest estimated cost";
   } else if (const char* obstacle = winograd_obstacle(job)) {
     plan.reason = std::string("the only candidate; Winograd needs ") + obstacle;
   } else {

@@ -6,19 +6,33 @@
 namespace uif::ops {
 namespace {
 
-const kernels::FloatKernels& kernels_for(const Job& job) { return job.call.out.type == DType::f64 && job.engine.sum == DType::f64 ? job.table.f64 : job.table.f32; }
+const kernels::FloatKernels& kernels_for(const Job& job) {
+  return job.call.out.type == DType::f64 && job.engine.sum == DType::f64 ? job.table.f64 : job.table.f32;
+}
 
 // `first` is where the first output's first tap lies in the window, which may then end early too.
-void convolve_rows(const Job& job, const Window& window, const Spatial& first, const byte* weights, const Output& output,
-                   runtime::Scratch& scratch) {
+void convolve_rows(const Job& job, const Window& window, const Spatial& first, const byte* weights,
+                   const Output& output, runtime::Scratch& scratch) {
   const Geometry& g = job.geometry;
   const View &in = window.view, &out = output.target(), &residual = output.residual();
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
-  auto** input_rows = reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(kernel_rows) * sizeof(byte*)));
+  auto** input_rows =
+      reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(kernel_rows) * sizeof(byte*)));
   kernels::Epilogue epilogue = output.epilogue();
-  kernels::DepthwiseRow row{input_rows, kernel_rows, g.kernel[2], window.stride[2], window.dilation[2], in.shape[kWidth],
-                            in.strides[kWidth], first[2], out.shape[kWidth], out.shape[kChannel], weights, nullptr,
-                            out.strides[kWidth], &epilogue};
+  kernels::DepthwiseRow row{input_rows,
+                            kernel_rows,
+                            g.kernel[2],
+                            window.stride[2],
+                            window.dilation[2],
+                            in.shape[kWidth],
+                            in.strides[kWidth],
+                            first[2],
+                            out.shape[kWidth],
+                            out.shape[kChannel],
+                            weights,
+                            nullptr,
+                            out.strides[kWidth],
+                            &epilogue};
   const auto depthwise = kernels_for(job).depthwise;
   for (int64_t n = 0; n < out.shape[kBatch]; ++n) {
     for (int64_t d = 0; d < out.shape[kDepth]; ++d) {
@@ -31,7 +45,8 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
           const int64_t z = first[0] + d * window.stride[0] + i * window.dilation[0];
           for (int64_t j = 0; j < g.kernel[1]; ++j) {
             const int64_t y = first[1] + h * window.stride[1] + j * window.dilation[1];
-            *next++ = z >= 0 && z < in.shape[kDepth] && y >= 0 && y < in.shape[kHeight] ? row_of(in, z, y) : nullptr;
+            *next++ = z >= 0 && z < in.shape[kDepth] && y >= 0 && y < in.shape[kHeight] ? row_of(in, z, y)
+                                                                                        : nullptr;
           }
         }
         row.out = row_of(out, d, h);
@@ -48,11 +63,15 @@ void run_depthwise(const Job& job, const Method&) {
   const kernels::Engine& engine = kernels_for(job).engine;
   const Right weights = job.filters.group(job.filters.for_depthwise(job.table, engine), 0);
   // Skipping the padding is the same as multiplying it only while the weights are finite.
-  const bool in_place = call.x.type == engine.a && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
+  const bool in_place =
+      call.x.type == engine.a && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
 
   // Channels-first data is staged a few channels at a time, so that boxes can be tall and overlap little.
   const bool channels_last = call.x.has_dense_channels() && call.out.has_dense_channels();
-  Cuts columns = Cuts::of_at_most(g.groups * g.filters, kernels::kMaxLanes * g.filters, !channels_last ? 1 : in_place ? 2048 : 128);
+  Cuts columns = Cuts::of_at_most(g.groups * g.filters, kernels::kMaxLanes * g.filters,
+                                  !channels_last ? 1
+                                  : in_place     ? 2048
+                                                 : 128);
   const int64_t pixel_bytes = columns.longest() * size_of(engine.a), budget = runtime::caches().l2 / 2;
   Boxes boxes(call.out.shape, [&](const Box& box) {
     return ((in_place ? 0 : staged_pixels(g, box)) + box.pixels()) * pixel_bytes <= budget;
@@ -71,12 +90,14 @@ void run_depthwise(const Job& job, const Method&) {
     Window window{x.slice(kBatch, box.begin[kBatch], box.size[kBatch]), g.stride, g.dilation};
     Spatial first{};
     if (in_place) {
-      for (int axis = 0; axis < 3; ++axis) first[axis] = box.begin[axis + 1] * g.stride[axis] - call.padding_before[axis];
+      for (int axis = 0; axis < 3; ++axis)
+        first[axis] = box.begin[axis + 1] * g.stride[axis] - call.padding_before[axis];
     } else {
       window = stage_window(job, x, box, engine.a, g.filters, task_scratch);
     }
-    const Output output(finish, box.of(call.out).slice(kChannel, channel, count), box.of(call.residual).slice(kChannel, channel, count),
-                        channel, Output::kAnyPixels, task_scratch);
+    const Output output(finish, box.of(call.out).slice(kChannel, channel, count),
+                        box.of(call.residual).slice(kChannel, channel, count), channel, Output::kAnyPixels,
+                        task_scratch);
     convolve_rows(job, window, first, weights.slice(channel, count).panels.data, output, task_scratch);
     output.deliver();
   });
@@ -87,10 +108,14 @@ void run_depthwise(const Job& job, const Method&) {
 void offer_depthwise(const Job& job, Methods& methods) {
   const Geometry& g = job.geometry;
   constexpr int64_t kExactTaps = (1 << 24) / (255 * 255), kMaxMultiplier = 64;
-  if (!g.is_depthwise() || g.filters > kMaxMultiplier || (job.engine.sum == DType::i32 && g.taps() > kExactTaps)) return;
-  const auto vectors = static_cast<double>(job.call.out.pixels() * divide_up(g.groups * g.filters, kernels_for(job).engine.lanes));
+  if (!g.is_depthwise() || g.filters > kMaxMultiplier ||
+      (job.engine.sum == DType::i32 && g.taps() > kExactTaps))
+    return;
+  const auto vectors = static_cast<double>(job.call.out.pixels() *
+                                           divide_up(g.groups * g.filters, kernels_for(job).engine.lanes));
   const double repeating = g.filters > 1 ? static_cast<double>(job.call.x.size() * g.filters) : 0;
-  methods.add({"depthwise", run_depthwise, vectors * (static_cast<double>(g.taps()) / 2 + 1) + repeating, nullptr});
+  methods.add(
+      {"depthwise", run_depthwise, vectors * (static_cast<double>(g.taps()) / 2 + 1) + repeating, nullptr});
 }
 
 }  // namespace uif::ops

@@ -8,7 +8,8 @@ namespace {
 
 using kernels::Engine;
 
-Window open_window(const Job& job, const Engine& engine, const View& x, const Box& box, runtime::Scratch& scratch) {
+Window open_window(const Job& job, const Engine& engine, const View& x, const Box& box,
+                   runtime::Scratch& scratch) {
   const Geometry& g = job.geometry;
   const bool has_runs = x.has_dense_channels() && g.run() % engine.k_group == 0 &&
                         (g.run() == g.channels || x.strides[kWidth] == g.channels * size_of(x.type));
@@ -18,15 +19,18 @@ Window open_window(const Job& job, const Engine& engine, const View& x, const Bo
 }
 
 // The offset of each cell of a grid, in order.
-const int64_t* list_offsets(const std::array<int64_t, 4>& sizes, const Spatial& steps, const View& view, runtime::Scratch& scratch) {
+const int64_t* list_offsets(const std::array<int64_t, 4>& sizes, const Spatial& steps, const View& view,
+                            runtime::Scratch& scratch) {
   const int64_t count = sizes[0] * sizes[1] * sizes[2] * sizes[3];
-  auto* const offsets = reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(count) * sizeof(int64_t)));
+  auto* const offsets =
+      reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(count) * sizeof(int64_t)));
   const int64_t across = sizes[3] > 1 ? steps[2] * view.strides[kWidth] : 0;
   int64_t* next = offsets;
   for (int64_t n = 0; n < sizes[0]; ++n) {
     for (int64_t d = 0; d < sizes[1]; ++d) {
       for (int64_t h = 0; h < sizes[2]; ++h) {
-        int64_t offset = n * view.strides[kBatch] + d * steps[0] * view.strides[kDepth] + h * steps[1] * view.strides[kHeight];
+        int64_t offset = n * view.strides[kBatch] + d * steps[0] * view.strides[kDepth] +
+                         h * steps[1] * view.strides[kHeight];
         for (int64_t w = sizes[3]; w > 0; --w, offset += across) *next++ = offset;
       }
     }
@@ -35,17 +39,20 @@ const int64_t* list_offsets(const std::array<int64_t, 4>& sizes, const Spatial& 
 }
 
 // `out` has `groups` groups' filters, or some of one group's.
-void convolve_groups(const Job& job, const Engine& engine, const PackedFilters& packed, const Blocking& blocking,
-                     const Finish& finish, const Box& box, int64_t first_group, int64_t groups, int64_t first_filter,
-                     const View& out, const View& residual) {
+void convolve_groups(const Job& job, const Engine& engine, const PackedFilters& packed,
+                     const Blocking& blocking, const Finish& finish, const Box& box, int64_t first_group,
+                     int64_t groups, int64_t first_filter, const View& out, const View& residual) {
   const Geometry& g = job.geometry;
   runtime::Scratch scratch;
-  const Window window = open_window(job, engine, job.call.x.slice(kChannel, first_group * g.channels, groups * g.channels), box, scratch);
+  const Window window = open_window(
+      job, engine, job.call.x.slice(kChannel, first_group * g.channels, groups * g.channels), box, scratch);
   const View& in = window.view;
   Left left{{in.data, in.type, 0, size_of(in.type), in.quantization}, box.pixels()};
   left.row_offsets = list_offsets(box.size, window.stride, in, scratch);
-  left.tap_offsets = list_offsets({1, g.kernel[0], g.kernel[1], g.has_long_runs() ? 1 : g.kernel[2]}, window.dilation, in, scratch);
-  const Output output(finish, out, residual, first_group * g.filters + first_filter, Output::kEvenPixels, scratch);
+  left.tap_offsets = list_offsets({1, g.kernel[0], g.kernel[1], g.has_long_runs() ? 1 : g.kernel[2]},
+                                  window.dilation, in, scratch);
+  const Output output(finish, out, residual, first_group * g.filters + first_filter, Output::kEvenPixels,
+                      scratch);
   const int64_t filters = out.shape[kChannel] / groups;
   for (int64_t i = 0; i < groups; ++i, left.matrix.data += g.channels * size_of(in.type)) {
     const Right right = job.filters.group(packed, first_group + i).slice(first_filter, filters);
@@ -68,7 +75,9 @@ void run_indirect(const Job& job, const Method&) {
   const int64_t l2 = runtime::caches().l2;
 
   // Small groups go a few at a time, so that tasks share no cache lines; a large one is cut by filters.
-  Cuts columns = g.groups > 1 ? Cuts::of_at_most(g.groups * g.filters, g.filters, 64 * g.filters / std::max<int64_t>({std::min(g.channels, g.filters), 1}))
+  Cuts columns = g.groups > 1 ? Cuts::of_at_most(
+                                    g.groups * g.filters, g.filters,
+                                    64 * g.filters / std::max<int64_t>({std::min(g.channels, g.filters), 1}))
                               : Cuts::of_at_most(g.filters, packed.layout.width, 1024);
   const int64_t in_bytes = divide_up(columns.longest(), g.filters) * g.channels * size_of(engine.a);
   const int64_t out_bytes = blocking.stays_cached ? columns.longest() * size_of(engine.sum) : 0;
@@ -85,8 +94,10 @@ void run_indirect(const Job& job, const Method&) {
   runtime::parallel_for(boxes.count() * columns.parts, threads, [&](int64_t task) {
     const Box box = boxes[task / columns.parts];
     const int64_t first = columns.begin(task % columns.parts), count = columns.size(task % columns.parts);
-    convolve_groups(job, engine, packed, blocking, finish, box, first / g.filters, divide_up(count, g.filters), first % g.filters,
-                    box.of(call.out).slice(kChannel, first, count), box.of(call.residual).slice(kChannel, first, count));
+    convolve_groups(job, engine, packed, blocking, finish, box, first / g.filters,
+                    divide_up(count, g.filters), first % g.filters,
+                    box.of(call.out).slice(kChannel, first, count),
+                    box.of(call.residual).slice(kChannel, first, count));
   });
 }
 
@@ -94,7 +105,10 @@ void run_indirect(const Job& job, const Method&) {
 bool describe_as_matrices(const Job& job, Matmul& product) {
   const LayerCall& call = job.call;
   Window window;
-  if (!find_window(job, call.x, {{}, {call.out.shape[0], call.out.shape[1], call.out.shape[2], call.out.shape[3]}}, window)) return false;
+  if (!find_window(job, call.x,
+                   {{}, {call.out.shape[0], call.out.shape[1], call.out.shape[2], call.out.shape[3]}},
+                   window))
+    return false;
   View x = window.view;
   for (int axis = kDepth; axis <= kWidth; ++axis) {
     x.shape[axis] = call.out.shape[axis];
@@ -106,8 +120,10 @@ bool describe_as_matrices(const Job& job, Matmul& product) {
   };
   product.m = call.out.pixels();
   for (int first = kBatch; !(as_matrix(x, first, product.a) && as_matrix(call.out, first, product.out) &&
-                             as_matrix(call.residual, first, product.residual)); ++first) {
-    product.batch.push_back({x.shape[first], x.strides[first], 0, call.residual.strides[first], call.out.strides[first]});
+                             as_matrix(call.residual, first, product.residual));
+       ++first) {
+    product.batch.push_back(
+        {x.shape[first], x.strides[first], 0, call.residual.strides[first], call.out.strides[first]});
     product.m /= x.shape[first];
   }
   product.k = job.geometry.channels;
@@ -126,14 +142,17 @@ void run_pointwise(const Job& job, const Method& method) {
   // Results that need a second pass should still be in the cache for it.
   const Cuts columns = Cuts::of_at_most(product.n, layout.width, product.m <= 16 ? 8192 : 1024);
   const int64_t row_bytes = columns.longest() * size_of(engine.sum) + product.k * size_of(engine.a);
-  const int64_t max_rows = blocking.stays_cached ? std::max<int64_t>(runtime::caches().l2 / 4 / row_bytes, 48) : blocking.max_rows;
+  const int64_t max_rows =
+      blocking.stays_cached ? std::max<int64_t>(runtime::caches().l2 / 4 / row_bytes, 48) : blocking.max_rows;
   const Cuts rows = Cuts::of_at_most(product.m, engine.tile_rows[layout.width / engine.lanes], max_rows);
 
   runtime::Scratch scratch;
   const Finish finish(job.table, job.terms, engine.sum, product.out.type, scratch);
-  for_each_matrix_task(product, finish, {rows, columns, task_cost(job, blocking)}, [&](const MatrixTask& task, const Output& output) {
-    multiply(job.table, engine, {task.a, task.rows}, right.slice(task.column, task.columns), blocking, output);
-  });
+  for_each_matrix_task(product, finish, {rows, columns, task_cost(job, blocking)},
+                       [&](const MatrixTask& task, const Output& output) {
+                         multiply(job.table, engine, {task.a, task.rows},
+                                  right.slice(task.column, task.columns), blocking, output);
+                       });
 }
 
 }  // namespace
@@ -144,15 +163,16 @@ double product_cycles(const Engine& engine, double rows, int64_t depth, int64_t 
   const auto steps = static_cast<double>(divide_up(depth, engine.k_group));
   // Under four rows, too few sums are in flight.
   const double arithmetic = std::max(rows, 4.0) * vectors * (steps + kEpilogueSteps) / kVectorsACycle;
-  const double bytes = vectors * steps * static_cast<double>(engine.lanes * engine.k_group * size_of(engine.b));
+  const double bytes =
+      vectors * steps * static_cast<double>(engine.lanes * engine.k_group * size_of(engine.b));
   const double memory = bytes > kCachedBytes ? bytes / kBytesACycle : 0;
   return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4;
 }
 
 void offer_direct(const Job& job, Methods& methods) {
   const Geometry& g = job.geometry;
-  const double cycles = product_cycles(job.engine, static_cast<double>(job.call.out.pixels()), g.runs() * (g.run() + 1),
-                                       g.filters, static_cast<double>(g.groups));
+  const double cycles = product_cycles(job.engine, static_cast<double>(job.call.out.pixels()),
+                                       g.runs() * (g.run() + 1), g.filters, static_cast<double>(g.groups));
   if (g.taps() == 1) return methods.add({"pointwise", run_pointwise, cycles, nullptr});
   // With few channels, what matters is that a whole row of the kernel is one run.
   const bool few_channels = g.channels < 8 && g.run() > g.channels;
@@ -162,7 +182,8 @@ void offer_direct(const Job& job, Methods& methods) {
 void convolve_box(const Job& job, const Engine& engine, const Finish& finish, const Box& box, int64_t group,
                   int64_t first_filter, const View& out, const View& residual) {
   const PackedFilters& packed = job.filters.for_engine(job.table, engine);
-  const Blocking blocking = packed_blocking(engine, packed.layout, job.call.out.pixels(), job.geometry.filters);
+  const Blocking blocking =
+      packed_blocking(engine, packed.layout, job.call.out.pixels(), job.geometry.filters);
   convolve_groups(job, engine, packed, blocking, finish, box, group, 1, first_filter, out, residual);
 }
 

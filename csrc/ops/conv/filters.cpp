@@ -17,7 +17,8 @@ using kernels::KernelTable;
 constexpr int64_t kSmallBytes = 256 << 10;
 
 bool has_same_format(const PackedFilters& a, const PackedFilters& b) {
-  return a.layout == b.layout && a.groups == b.groups && a.has_zero_points == b.has_zero_points && a.winograd == b.winograd;
+  return a.layout == b.layout && a.groups == b.groups && a.has_zero_points == b.has_zero_points &&
+         a.winograd == b.winograd;
 }
 
 void allocate(PackedFilters& packed) {
@@ -35,8 +36,10 @@ void for_each_part(const PackedFilters& packed, Body body) {
   });
 }
 
-// Where depthwise filters merge the groups, these are evenly spaced only if each has one filter or they are dense.
-View columns_of(const PlainFilters& plain, const PackedFilters& packed, int64_t group, int64_t first, int64_t count) {
+// Where depthwise filters merge the groups, these are evenly spaced only if each has one filter or they are
+// dense.
+View columns_of(const PlainFilters& plain, const PackedFilters& packed, int64_t group, int64_t first,
+                int64_t count) {
   View view = plain.view;
   if (packed.columns != view.shape[0] && view.shape[0] == 1) view.strides[0] = plain.group_stride;
   view.data += group * plain.group_stride;
@@ -56,14 +59,17 @@ bool none_has_bits(const byte* data, int64_t bytes, Bits mask) {
 
 }  // namespace
 
-Filters::Filters(const KernelTable& table, const Geometry& geometry, const PlainFilters& plain, const std::int32_t* zero_points)
+Filters::Filters(const KernelTable& table, const Geometry& geometry, const PlainFilters& plain,
+                 const std::int32_t* zero_points)
     : geometry_(geometry), zero_points_(zero_points) {
   const DType type = plain.view.type;
   fits_int8_ = ops::fits_int8(type, zero_points, geometry.groups * geometry.filters);
   // The likeliest input is of the weights' own kind.
   const Engine& engine = choose_engine(table, {type, type, type, fits_int8_, geometry.run() % 2 == 0});
   const bool depthwise = geometry.is_depthwise() && geometry.filters == 1;
-  PackedFilters packed = depthwise ? depthwise_format((type == DType::f64 ? table.f64 : table.f32).engine, type) : format(engine, type);
+  PackedFilters packed = depthwise
+                             ? depthwise_format((type == DType::f64 ? table.f64 : table.f32).engine, type)
+                             : format(engine, type);
   pack_from(table, plain, packed);
   add_sums(table, engine, packed);
   own_ = &keep(std::move(packed));
@@ -73,7 +79,10 @@ Filters::~Filters() { delete newest_.load(); }
 
 PackedFilters Filters::format(const Engine& engine, DType type) const {
   const Geometry& g = geometry_;
-  return {{type, engine.k_group, best_panel_width(engine, g.filters), g.runs(), g.run()}, g.groups, g.filters, zero_points_ != nullptr};
+  return {{type, engine.k_group, best_panel_width(engine, g.filters), g.runs(), g.run()},
+          g.groups,
+          g.filters,
+          zero_points_ != nullptr};
 }
 
 PackedFilters Filters::depthwise_format(const Engine& engine, DType type) const {
@@ -99,8 +108,8 @@ const PackedFilters& Filters::keep(PackedFilters packed) const {
 
 Right Filters::group(const PackedFilters& packed, int64_t group) const {
   const int64_t first = group * packed.columns;
-  Right right{{packed.layout, packed.buffer.data() + group * packed.group_bytes(), packed.layout.panel_bytes(),
-               packed.has_zero_points ? zero_points_ + first : nullptr},
+  Right right{{packed.layout, packed.buffer.data() + group * packed.group_bytes(),
+               packed.layout.panel_bytes(), packed.has_zero_points ? zero_points_ + first : nullptr},
               packed.columns};
   if (!packed.sums.empty()) right.sums = packed.sums.data() + first;
   return right;
@@ -123,7 +132,9 @@ PlainFilters Filters::read_into(const KernelTable& table, runtime::Buffer& buffe
   const Geometry& g = geometry_;
   const int64_t group_bytes = g.filters * g.taps() * g.channels * size_of(type());
   buffer = runtime::Buffer(static_cast<size_t>(g.groups * group_bytes + 1));
-  const PlainFilters plain{dense_view(buffer.data(), type(), {g.filters, g.kernel[0], g.kernel[1], g.kernel[2], g.channels}), group_bytes};
+  const PlainFilters plain{
+      dense_view(buffer.data(), type(), {g.filters, g.kernel[0], g.kernel[1], g.kernel[2], g.channels}),
+      group_bytes};
   read(table, plain);
   return plain;
 }
@@ -145,7 +156,8 @@ PackedFilters Filters::converted(const KernelTable& table, PackedFilters format)
   }
   allocate(format);
   for_each_part(format, [&](int64_t g, int64_t first, int64_t count) {
-    widen(table, group(*narrow, g).slice(first, count).panels, count, group(format, g).slice(first, count).panels);
+    widen(table, group(*narrow, g).slice(first, count).panels, count,
+          group(format, g).slice(first, count).panels);
   });
   return format;
 }
@@ -154,7 +166,8 @@ void Filters::add_sums(const KernelTable& table, const Engine& engine, PackedFil
   if (!is_8bit(engine.a) || packed.layout.k_group != engine.k_group) return;
   std::vector<std::int32_t> sums(static_cast<size_t>(packed.groups * packed.columns));
   for_each_part(packed, [&](int64_t g, int64_t first, int64_t count) {
-    column_sums(table, engine, group(packed, g).slice(first, count), sums.data() + g * packed.columns + first);
+    column_sums(table, engine, group(packed, g).slice(first, count),
+                sums.data() + g * packed.columns + first);
   });
   packed.sums = std::move(sums);
 }
@@ -176,7 +189,8 @@ const PackedFilters& Filters::for_depthwise(const KernelTable& table, const Engi
   return packed ? *packed : keep(converted(table, std::move(wanted)));
 }
 
-const PackedFilters& Filters::for_winograd(const KernelTable& table, const kernels::WinogradKernels& form) const {
+const PackedFilters& Filters::for_winograd(const KernelTable& table,
+                                           const kernels::WinogradKernels& form) const {
   PackedFilters wanted = format(table.f32.engine, DType::f32);
   wanted.has_zero_points = false;
   wanted.winograd = &form;
@@ -189,7 +203,8 @@ const PackedFilters& Filters::for_winograd(const KernelTable& table, const kerne
   wanted.buffer = runtime::Buffer(static_cast<size_t>(wanted.groups * layout.group_bytes()));
   const WinogradWeightTransform transform(geometry_, form, layout);
   for_each_part(wanted, [&](int64_t g, int64_t first, int64_t count) {
-    transform(table.f32.engine, group(*source, g).panels, first, count, wanted.buffer.data() + g * layout.group_bytes());
+    transform(table.f32.engine, group(*source, g).panels, first, count,
+              wanted.buffer.data() + g * layout.group_bytes());
   });
   return keep(std::move(wanted));
 }
@@ -198,9 +213,9 @@ bool Filters::is_finite() const {
   if (finite_.load() == Finite::unknown) {
     const byte* data = own_->buffer.data();
     const int64_t bytes = own_->groups * own_->group_bytes();
-    const bool finite = type() == DType::f32    ? none_has_bits<std::uint32_t>(data, bytes, 0x7f800000)
-                        : type() == DType::f64  ? none_has_bits<std::uint64_t>(data, bytes, 0x7ff0000000000000)
-                        : type() == DType::f16  ? none_has_bits<std::uint16_t>(data, bytes, 0x7c00)
+    const bool finite = type() == DType::f32   ? none_has_bits<std::uint32_t>(data, bytes, 0x7f800000)
+                        : type() == DType::f64 ? none_has_bits<std::uint64_t>(data, bytes, 0x7ff0000000000000)
+                        : type() == DType::f16 ? none_has_bits<std::uint16_t>(data, bytes, 0x7c00)
                         : type() == DType::bf16 ? none_has_bits<std::uint16_t>(data, bytes, 0x7f80)
                                                 : true;
     finite_.store(finite ? Finite::yes : Finite::no);

@@ -1,4 +1,5 @@
-// A convolution's weights. They are kept once, packed in their own type; other forms are made from that on demand.
+// A convolution's weights. They are kept once, packed in their own type; other forms are made from that on
+// demand.
 #pragma once
 
 #include <atomic>
@@ -45,7 +46,8 @@ class Filters {
 
   const PackedFilters& for_engine(const kernels::KernelTable& table, const kernels::Engine& engine) const;
   const PackedFilters& for_depthwise(const kernels::KernelTable& table, const kernels::Engine& engine) const;
-  const PackedFilters& for_winograd(const kernels::KernelTable& table, const kernels::WinogradKernels& form) const;
+  const PackedFilters& for_winograd(const kernels::KernelTable& table,
+                                    const kernels::WinogradKernels& form) const;
   Right group(const PackedFilters& packed, int64_t group) const;
 
   void read(const kernels::KernelTable& table, const PlainFilters& to) const;
@@ -58,7 +60,8 @@ class Filters {
   const PackedFilters& keep(PackedFilters packed) const;
   void pack_from(const kernels::KernelTable& table, const PlainFilters& plain, PackedFilters& packed) const;
   PackedFilters converted(const kernels::KernelTable& table, PackedFilters format) const;
-  void add_sums(const kernels::KernelTable& table, const kernels::Engine& engine, PackedFilters& packed) const;
+  void add_sums(const kernels::KernelTable& table, const kernels::Engine& engine,
+                PackedFilters& packed) const;
   PlainFilters read_into(const kernels::KernelTable& table, runtime::Buffer& buffer) const;
 
   Geometry geometry_;

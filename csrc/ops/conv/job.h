@@ -23,7 +23,8 @@ struct Job {
     return static_cast<double>(call.out.size()) * static_cast<double>(geometry.taps() * geometry.channels);
   }
   int threads() const {
-    return threads_for(multiply_adds() + static_cast<double>(call.x.size() + call.out.size()) * kMoveCost / 2);
+    return threads_for(multiply_adds() +
+                       static_cast<double>(call.x.size() + call.out.size()) * kMoveCost / 2);
   }
 };
 
@@ -53,10 +54,11 @@ void offer_winograd(const Job& job, bool insisted, Methods& methods);
 const char* winograd_obstacle(const Job& job);
 
 // Cycles for a product of `rows` rows with packed weights, which come from beyond L2 if they are large.
-double product_cycles(const kernels::Engine& engine, double rows, int64_t depth, int64_t columns, double count);
+double product_cycles(const kernels::Engine& engine, double rows, int64_t depth, int64_t columns,
+                      double count);
 
 // The direct algorithm on one box and some of one group's filters. `out` and `residual` are that block's own.
-void convolve_box(const Job& job, const kernels::Engine& engine, const Finish& finish, const Box& box, int64_t group,
-                  int64_t first_filter, const View& out, const View& residual);
+void convolve_box(const Job& job, const kernels::Engine& engine, const Finish& finish, const Box& box,
+                  int64_t group, int64_t first_filter, const View& out, const View& residual);
 
 }  // namespace uif::ops

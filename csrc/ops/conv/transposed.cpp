@@ -7,11 +7,13 @@
 
 namespace uif::ops {
 
-TransposedConvolution::TransposedConvolution(const LayerSpec& spec, const std::int32_t* zero_points) : groups_(spec.groups) {
+TransposedConvolution::TransposedConvolution(const LayerSpec& spec, const std::int32_t* zero_points)
+    : groups_(spec.groups) {
   const Shape& shape = spec.weights.shape;
   size_t count = 1;
   for (int axis = 0; axis < 3; ++axis) {
-    const int64_t kernel = shape[axis + 1], stride = spec.stride[axis], dilation = kernel > 1 ? spec.dilation[axis] : 1;
+    const int64_t kernel = shape[axis + 1], stride = spec.stride[axis],
+                  dilation = kernel > 1 ? spec.dilation[axis] : 1;
     const int64_t period = stride / std::gcd(stride, dilation);
     axes_[axis] = {kernel, stride, dilation, period, std::min(period, kernel)};
     count *= static_cast<size_t>(axes_[axis].phases);
@@ -23,11 +25,13 @@ TransposedConvolution::TransposedConvolution(const LayerSpec& spec, const std::i
       geometry.kernel[axis] = axes_[axis].taps(phase[axis]);
       geometry.dilation[axis] = geometry.kernel[axis] > 1 ? axes_[axis].phase_dilation() : 1;
     }
-    phases_.push_back(std::make_unique<Convolution>(geometry, phase_filters(spec.weights, phase), zero_points));
+    phases_.push_back(
+        std::make_unique<Convolution>(geometry, phase_filters(spec.weights, phase), zero_points));
   }
   const int64_t filters = groups_ * shape[kChannel];
-  no_taps_ = std::make_unique<Convolution>(Geometry{1, 0, filters, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
-                                           PlainFilters{{spec.weights.data, spec.weights.type, {filters, 1, 1, 1, 0}}, 0}, nullptr);
+  no_taps_ = std::make_unique<Convolution>(
+      Geometry{1, 0, filters, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}},
+      PlainFilters{{spec.weights.data, spec.weights.type, {filters, 1, 1, 1, 0}}, 0}, nullptr);
 }
 
 Spatial TransposedConvolution::phase_of(size_t index) const {
@@ -76,7 +80,9 @@ void TransposedConvolution::for_each_offset(const LayerTerms& terms, const Layer
       int64_t phase = 0;
       while (phase < a.phases && (place - phase * a.dilation) % a.stride != 0) ++phase;
       has_taps &= phase < a.phases;
-      if (has_taps) part.padding_before[axis] = (a.taps(phase) - 1) * a.phase_dilation() - (place - phase * a.dilation) / a.stride;
+      if (has_taps)
+        part.padding_before[axis] =
+            (a.taps(phase) - 1) * a.phase_dilation() - (place - phase * a.dilation) / a.stride;
       index = index * a.phases + phase;
     }
     if (!has_taps) {

@@ -24,13 +24,15 @@ int64_t first_input(const Job& job, const Box& box, int axis) {
 void fill(const View& view, int value) {
   const int64_t pixel_bytes = view.shape[kChannel] * size_of(view.type);
   const bool unbroken = view.strides[kWidth] == pixel_bytes;
-  const int64_t runs = unbroken ? 1 : view.shape[kWidth], run_bytes = unbroken ? view.shape[kWidth] * pixel_bytes : pixel_bytes;
+  const int64_t runs = unbroken ? 1 : view.shape[kWidth],
+                run_bytes = unbroken ? view.shape[kWidth] * pixel_bytes : pixel_bytes;
   if (view.size() == 0) return;
   for (int64_t n = 0; n < view.shape[kBatch]; ++n) {
     for (int64_t d = 0; d < view.shape[kDepth]; ++d) {
       byte* row = view.data + n * view.strides[kBatch] + d * view.strides[kDepth];
       for (int64_t h = 0; h < view.shape[kHeight]; ++h, row += view.strides[kHeight]) {
-        for (int64_t i = 0; i < runs; ++i) std::memset(row + i * view.strides[kWidth], value, static_cast<size_t>(run_bytes));
+        for (int64_t i = 0; i < runs; ++i)
+          std::memset(row + i * view.strides[kWidth], value, static_cast<size_t>(run_bytes));
       }
     }
   }
@@ -46,9 +48,14 @@ struct Stager {
     if (axis == 3) {
       const auto along = [&](int i) { return CopyAxis{to.shape[i], from.strides[i], to.strides[i]}; };
       const int64_t size = size_of(to.type);
-      return copy(job.table, {from.data, from.type, {1, from.quantization.zero_point}}, {to.data, to.type, to.quantization},
-                  {{from.shape[kChannel], from.strides[kChannel], repeats * size}, {repeats, 0, size},
-                   along(kWidth), along(kHeight), along(kDepth), along(kBatch)});
+      return copy(job.table, {from.data, from.type, {1, from.quantization.zero_point}},
+                  {to.data, to.type, to.quantization},
+                  {{from.shape[kChannel], from.strides[kChannel], repeats * size},
+                   {repeats, 0, size},
+                   along(kWidth),
+                   along(kHeight),
+                   along(kDepth),
+                   along(kBatch)});
     }
     const Geometry& g = job.geometry;
     const int64_t first = first_input(job, box, axis);
@@ -92,13 +99,15 @@ bool find_window(const Job& job, const View& x, const Box& box, Window& window) 
   return true;
 }
 
-Window stage_window(const Job& job, const View& x, const Box& box, DType type, int64_t repeats, runtime::Scratch& scratch) {
+Window stage_window(const Job& job, const View& x, const Box& box, DType type, int64_t repeats,
+                    runtime::Scratch& scratch) {
   const Geometry& g = job.geometry;
   Window window{{}, g.stride, g.dilation};
   Shape shape{box.size[kBatch], 0, 0, 0, x.shape[kChannel] * repeats};
   for (int axis = 0; axis < 3; ++axis) {
     shape[axis + 1] = staged_size(g, box, axis);
-    if (shape[axis + 1] != span(g, box, axis)) window.stride[axis] = g.kernel[axis], window.dilation[axis] = 1;
+    if (shape[axis + 1] != span(g, box, axis))
+      window.stride[axis] = g.kernel[axis], window.dilation[axis] = 1;
   }
   Shape padded = shape;
   if (g.groups > 1) padded[kChannel] = spread_stride(shape[kChannel] * size_of(type)) / size_of(type);

@@ -1,5 +1,6 @@
-// Winograd convolution: a few tiles at a time are transformed, multiplied plane by plane and transformed back,
-// all in the cache. Height and width are transformed; a third axis adds taps, which share the transformed input.
+// Winograd convolution: a few tiles at a time are transformed, multiplied plane by plane and transformed
+// back, all in the cache. Height and width are transformed; a third axis adds taps, which share the
+// transformed input.
 #include <cstring>
 
 #include "ops/conv/job.h"
@@ -29,7 +30,10 @@ struct TileRun {
 class Winograd {
  public:
   Winograd(const Job& job, const WinogradKernels& form)
-      : job_(job), g_(job.geometry), engine_(job.table.f32.engine), form_(form),
+      : job_(job),
+        g_(job.geometry),
+        engine_(job.table.f32.engine),
+        form_(form),
         layout_(g_, form, best_panel_width(engine_, g_.filters)),
         tiles_down_(divide_up(job.call.out.shape[kHeight], form.height.outputs)),
         tiles_across_(divide_up(job.call.out.shape[kWidth], form.width.outputs)),
@@ -38,15 +42,19 @@ class Winograd {
         out_tile_bytes_(layout_.block_panels * layout_.panel_width * kFloat) {}
 
   int64_t tiles() const { return job_.call.out.shape[kBatch] * tiles_down_ * tiles_across_; }
-  double weight_bytes() const { return static_cast<double>(g_.groups) * static_cast<double>(layout_.group_bytes()); }
+  double weight_bytes() const {
+    return static_cast<double>(g_.groups) * static_cast<double>(layout_.group_bytes());
+  }
   // The scratch memory for one tile of one slice.
   int64_t least_bytes() const { return layout_.planes * (g_.kernel[0] * in_tile_bytes_ + out_tile_bytes_); }
 
   double cycles() const {
     const double rows = static_cast<double>(tiles() * job_.call.out.shape[kDepth]);
     const double planes = static_cast<double>(g_.groups * layout_.planes);
-    const double products = product_cycles(engine_, rows, g_.kernel[0] * layout_.pieces() * g_.channels, g_.filters, planes);
-    const auto vectors = static_cast<double>(layout_.pieces() * divide_up(g_.channels, engine_.lanes) + divide_up(g_.filters, engine_.lanes));
+    const double products =
+        product_cycles(engine_, rows, g_.kernel[0] * layout_.pieces() * g_.channels, g_.filters, planes);
+    const auto vectors = static_cast<double>(layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
+                                             divide_up(g_.filters, engine_.lanes));
     const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
     return products + transforms + (job_.single_use ? weight_bytes() * kCyclesAWeightByte + 20000 : 0);
   }
@@ -54,31 +62,41 @@ class Winograd {
   void run() const {
     const int64_t depths = job_.call.out.shape[kDepth], halo = g_.kernel[0] - 1, l2 = runtime::caches().l2;
     const int64_t tile_rows = engine_.tile_rows[layout_.panel_width / engine_.lanes];
-    // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill out of it.
+    // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill
+    // out of it.
     const int64_t row_bytes = layout_.planes * (in_tile_bytes_ + out_tile_bytes_);
     const int64_t fewest = layout_.group_bytes() <= l2 / 2 ? 2 * tile_rows : 4 * tile_rows;
-    const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192), std::max<int64_t>(kMaxScratch / least_bytes(), 1));
-    const Cuts slices = Cuts::of_at_most(depths, 1, halo > 0 || tiles() < rows ? std::max<int64_t>(rows / std::min<int64_t>(tiles(), 3), 1) : 1);
+    const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192),
+                                  std::max<int64_t>(kMaxScratch / least_bytes(), 1));
+    const Cuts slices = Cuts::of_at_most(
+        depths, 1,
+        halo > 0 || tiles() < rows ? std::max<int64_t>(rows / std::min<int64_t>(tiles(), 3), 1) : 1);
     const int64_t block_tiles = std::max<int64_t>(rows / slices.longest(), 1);
-    Cuts tile_cuts = Cuts::of_at_most(tiles(), block_tiles >= tile_rows && slices.longest() == 1 ? tile_rows : 1, block_tiles);
+    Cuts tile_cuts = Cuts::of_at_most(
+        tiles(), block_tiles >= tile_rows && slices.longest() == 1 ? tile_rows : 1, block_tiles);
     Cuts columns{g_.filters, layout_.block_panels * layout_.panel_width, 1};
     const int threads = job_.threads();
     const double fetching = layout_.group_bytes() <= l2 / 2 ? 0.5 : 4;
-    share_among(threads, g_.groups * slices.parts, {20, fetching / static_cast<double>(slices.longest()), 50}, tile_cuts, columns);
+    share_among(threads, g_.groups * slices.parts, {20, fetching / static_cast<double>(slices.longest()), 50},
+                tile_cuts, columns);
 
     const byte* weights = job_.filters.for_winograd(job_.table, form_).buffer.data();
     runtime::Scratch scratch;
     const Finish finish(job_.table, job_.terms, DType::f32, job_.call.out.type, scratch);
-    runtime::parallel_for(tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads, [&](int64_t task) {
-      const auto next_digit = [&task](int64_t base) {
-        const int64_t digit = task % base;
-        task /= base;
-        return digit;
-      };
-      const int64_t part = next_digit(columns.parts), group = next_digit(g_.groups), slice = next_digit(slices.parts);
-      const Block block{slices.begin(slice), slices.size(slice), tile_cuts.begin(task), tile_cuts.size(task)};
-      run_block(block, group, columns.begin(part), columns.begin(part + 1), weights + group * layout_.group_bytes(), finish);
-    });
+    runtime::parallel_for(tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads,
+                          [&](int64_t task) {
+                            const auto next_digit = [&task](int64_t base) {
+                              const int64_t digit = task % base;
+                              task /= base;
+                              return digit;
+                            };
+                            const int64_t part = next_digit(columns.parts), group = next_digit(g_.groups),
+                                          slice = next_digit(slices.parts);
+                            const Block block{slices.begin(slice), slices.size(slice), tile_cuts.begin(task),
+                                              tile_cuts.size(task)};
+                            run_block(block, group, columns.begin(part), columns.begin(part + 1),
+                                      weights + group * layout_.group_bytes(), finish);
+                          });
   }
 
  private:
@@ -100,12 +118,14 @@ class Winograd {
     int64_t across = block.tile % tiles_across_, row = block.tile / tiles_across_;
     for (int64_t index = 0; index < block.tiles; across = 0, ++row) {
       const int64_t count = std::min(tiles_across_ - across, block.tiles - index);
-      body(TileRun{row / tiles_down_, row % tiles_down_ * form_.height.outputs, across * form_.width.outputs, count, index});
+      body(TileRun{row / tiles_down_, row % tiles_down_ * form_.height.outputs, across * form_.width.outputs,
+                   count, index});
       index += count;
     }
   }
 
-  void run_block(const Block& block, int64_t group, int64_t first_filter, int64_t end_filter, const byte* weights, const Finish& finish) const {
+  void run_block(const Block& block, int64_t group, int64_t first_filter, int64_t end_filter,
+                 const byte* weights, const Finish& finish) const {
     const int64_t slice_bytes = block.tiles * in_tile_bytes_, rows = block.depths * block.tiles;
     runtime::Scratch scratch;
     const Planes in = take_planes((block.depths + g_.kernel[0] - 1) * slice_bytes, scratch);
@@ -114,7 +134,8 @@ class Winograd {
 
     const int64_t taps = g_.kernel[0] * layout_.pieces();
     auto* tap_offsets = reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(taps) * sizeof(int64_t)));
-    for (int64_t t = 0; t < taps; ++t) tap_offsets[t] = t / layout_.pieces() * slice_bytes + t % layout_.pieces() * piece_bytes_;
+    for (int64_t t = 0; t < taps; ++t)
+      tap_offsets[t] = t / layout_.pieces() * slice_bytes + t % layout_.pieces() * piece_bytes_;
     kernels::Strip strip{};
     strip.rows = rows;
     strip.a_stride = in_tile_bytes_;
@@ -146,11 +167,13 @@ class Winograd {
       const int64_t z = block.depth + d - job_.call.padding_before[0];
       byte* const slice = planes.data + d * slice_bytes;
       if (z < 0 || z >= x.shape[kDepth]) {
-        for (int64_t p = 0; p < layout_.planes; ++p) std::memset(slice + p * planes.stride, 0, static_cast<size_t>(slice_bytes));
+        for (int64_t p = 0; p < layout_.planes; ++p)
+          std::memset(slice + p * planes.stride, 0, static_cast<size_t>(slice_bytes));
         continue;
       }
       for_each_run(block, [&](const TileRun& run) {
-        transform_run(x.slice(kBatch, run.batch, 1).slice(kDepth, z, 1), run, {slice + run.index * in_tile_bytes_, planes.stride});
+        transform_run(x.slice(kBatch, run.batch, 1).slice(kDepth, z, 1), run,
+                      {slice + run.index * in_tile_bytes_, planes.stride});
       });
     }
   }
@@ -167,7 +190,8 @@ class Winograd {
       crop(kHeight, top, form_.height.outputs + layout_.pieces_down * form_.height.taps - 1);
       crop(kWidth, left, run.tiles * form_.width.outputs + layout_.pieces_across * form_.width.taps - 1);
       image.quantization.scale = 1;
-      const View staged = dense_view(scratch.take(static_cast<size_t>(image.size() * kFloat)), DType::f32, image.shape);
+      const View staged =
+          dense_view(scratch.take(static_cast<size_t>(image.size() * kFloat)), DType::f32, image.shape);
       copy(job_.table, image, staged);
       image = staged;
     }
@@ -175,7 +199,8 @@ class Winograd {
     for (int64_t i = 0; i < layout_.pieces_down; ++i) {
       for (int64_t j = 0; j < layout_.pieces_across; ++j, piece += piece_bytes_) {
         const int64_t y = top + i * form_.height.taps, x = left + j * form_.width.taps;
-        form_.to_planes({run.tiles, g_.channels, image.data + (y * image.strides[kHeight] + x * image.strides[kWidth]),
+        form_.to_planes({run.tiles, g_.channels,
+                         image.data + (y * image.strides[kHeight] + x * image.strides[kWidth]),
                          image.strides[kHeight], image.strides[kWidth], -y, image.shape[kHeight] - y, -x,
                          image.shape[kWidth] - x, piece, planes.stride, in_tile_bytes_});
       }
@@ -183,11 +208,22 @@ class Winograd {
   }
 
   // A block's weights lie in the order of use, so whatever follows is what to prefetch.
-  void multiply_planes(kernels::Strip strip, const Planes& in, const byte* weights, int64_t filters, const Planes& out) const {
+  void multiply_planes(kernels::Strip strip, const Planes& in, const byte* weights, int64_t filters,
+                       const Planes& out) const {
     const int64_t l2 = runtime::caches().l2, panels = divide_up(filters, layout_.panel_width);
-    const int64_t at_once = std::max<int64_t>(l2 / 16 / layout_.panel_bytes, 1), padded = round_up(filters, engine_.lanes);
+    const int64_t at_once = std::max<int64_t>(l2 / 16 / layout_.panel_bytes, 1),
+                  padded = round_up(filters, engine_.lanes);
     const bool prefetch = layout_.group_bytes() > l2 / 4;
     strip.b = weights;
+    if (at_once >= panels) {
+      strip.a = in.data, strip.a_repeat_stride = in.stride;
+      strip.b_repeat_stride = panels * layout_.panel_bytes;
+      strip.c = out.data, strip.c_repeat_stride = out.stride;
+      strip.next_b = prefetch ? weights + strip.b_repeat_stride : nullptr;
+      strip.columns = padded;
+      strip.repeats = layout_.planes;
+      return engine_.multiply(strip);
+    }
     for (int64_t plane = 0; plane < layout_.planes; ++plane) {
       strip.a = in.data + plane * in.stride;
       for (int64_t panel = 0; panel < panels; panel += at_once) {
@@ -202,8 +238,8 @@ class Winograd {
     }
   }
 
-  void transform_output(const TileRun& run, int64_t z, int64_t group, int64_t filter, int64_t filters, const Planes& planes,
-                        const Finish& finish) const {
+  void transform_output(const TileRun& run, int64_t z, int64_t group, int64_t filter, int64_t filters,
+                        const Planes& planes, const Finish& finish) const {
     const LayerCall& call = job_.call;
     const int64_t step = form_.width.outputs, channel = group * g_.filters + filter;
     const Box box{{run.batch, z, run.y, run.x},
@@ -211,12 +247,14 @@ class Winograd {
                    std::min(run.tiles * step, call.out.shape[kWidth] - run.x)}};
     const View out = box.of(call.out).slice(kChannel, channel, filters);
     runtime::Scratch scratch;
-    const Output output(finish, out, box.of(call.residual).slice(kChannel, channel, filters), channel, Output::kResidualKept, scratch);
+    const Output output(finish, out, box.of(call.residual).slice(kChannel, channel, filters), channel,
+                        Output::kResidualKept, scratch);
     const View& target = output.target();
     bool* non_finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(run.tiles)));
-    const bool any = form_.to_pixels({run.tiles, filters, target.data, target.strides[kHeight], target.strides[kWidth], 0,
-                                      box.size[kHeight], 0, box.size[kWidth], planes.data, planes.stride, out_tile_bytes_},
-                                     output.epilogue(), output.residual().strides[kHeight], non_finite);
+    const bool any =
+        form_.to_pixels({run.tiles, filters, target.data, target.strides[kHeight], target.strides[kWidth], 0,
+                         box.size[kHeight], 0, box.size[kWidth], planes.data, planes.stride, out_tile_bytes_},
+                        output.epilogue(), output.residual().strides[kHeight], non_finite);
     output.deliver();
 
     // The transforms spread one NaN or infinity over a whole tile. The direct sum puts it where it belongs.

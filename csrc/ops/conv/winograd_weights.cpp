@@ -6,7 +6,8 @@
 namespace uif::ops {
 namespace {
 
-// A point's power, over the product of its distances to the other finite points. kernels/winograd.h has the points.
+// A point's power, over the product of its distances to the other finite points. kernels/winograd.h has the
+// points.
 double coefficient(const kernels::WinogradAxis& axis, int point, int64_t tap) {
   if (tap < 0 || tap >= axis.taps) return 0;
   if (point == points(axis) - 1) return tap == axis.taps - 1;
@@ -32,7 +33,8 @@ WinogradLayout::WinogradLayout(const Geometry& g, const kernels::WinogradKernels
   block_panels = divide_up(panels, divide_up(panels, std::max<int64_t>(filters / width, 1)));
 }
 
-WinogradWeightTransform::WinogradWeightTransform(const Geometry& geometry, const kernels::WinogradKernels& form,
+WinogradWeightTransform::WinogradWeightTransform(const Geometry& geometry,
+                                                 const kernels::WinogradKernels& form,
                                                  const WinogradLayout& layout)
     : geometry_(geometry), layout_(layout) {
   for (int64_t piece = 0; piece < layout.pieces(); ++piece) {
@@ -54,7 +56,8 @@ WinogradWeightTransform::WinogradWeightTransform(const Geometry& geometry, const
 void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Panels& panels, int64_t first,
                                          int64_t columns, byte* group) const {
   constexpr int64_t kSize = size_of(DType::f32), kOneTap[] = {0};
-  const int64_t taps = geometry_.kernel[1] * geometry_.kernel[2], tap_bytes = geometry_.channels * layout_.panel_width * kSize;
+  const int64_t taps = geometry_.kernel[1] * geometry_.kernel[2],
+                tap_bytes = geometry_.channels * layout_.panel_width * kSize;
   kernels::Strip strip{};
   strip.rows = layout_.planes;
   strip.columns = tap_bytes / kSize;

@@ -29,10 +29,12 @@ struct WinogradLayout {
 
 class WinogradWeightTransform {
  public:
-  WinogradWeightTransform(const Geometry& geometry, const kernels::WinogradKernels& form, const WinogradLayout& layout);
+  WinogradWeightTransform(const Geometry& geometry, const kernels::WinogradKernels& form,
+                          const WinogradLayout& layout);
 
   // Transforms some of one group's float32 panels; `group` is where the whole group's result begins.
-  void operator()(const kernels::Engine& engine, const Panels& panels, int64_t first, int64_t columns, byte* group) const;
+  void operator()(const kernels::Engine& engine, const Panels& panels, int64_t first, int64_t columns,
+                  byte* group) const;
 
  private:
   const Geometry& geometry_;
