@@ -49,6 +49,13 @@ def test_softmax_gives_masked_entries_nothing_and_spreads_nan(run, n, inner):
     assert_array_equal(run(tensor.softmax(x, out, False), out), expected)
 
 
+@pytest.mark.parametrize("inner", [1, 3])
+def test_log_softmax_keeps_the_digits_of_a_near_certain_class(run, inner):
+    x = np.array([[0, -18, -18], [-18, -18, 0], [0, -18, 0]], np.float32)[..., None].repeat(inner, 2)
+    expected = x - np.log(np.exp(x.astype(np.float64)).sum(axis=1, keepdims=True))
+    assert_allclose(run(tensor.softmax(x, x, True), x), expected, rtol=1e-6)
+
+
 def normalised(x, axes):
     x = x.astype(np.float64)
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + 1e-3)

@@ -54,6 +54,23 @@ UIF_INLINE float row_maximum(const float* x, int64_t count) {
   return found;
 }
 
+// A smaller sum of powers is one maximum's 1 and a rest, whose digits log-softmax keeps by summing it apart.
+constexpr float kSumOfOneMaximum = 1.5f;
+
+template <class V>
+UIF_INLINE typename V::Reg unless_maximum(typename V::Reg shifted, typename V::Reg power) {
+  return V::if_less(shifted, V::zero(), power, V::zero());
+}
+
+template <class V>
+double log_of_sum(const float* shifted, int64_t count, double sum) {
+  if (!(sum < kSumOfOneMaximum)) return ::log(sum);
+  return ::log1p(sum_terms<V>(count, [&](int64_t i, auto access) UIF_LAMBDA {
+    const auto x = access.load(shifted + i);
+    return unless_maximum<V>(x, Math<V>::exp(x));
+  }));
+}
+
 template <class V>
 void row_softmax(const float* x, float* out, int64_t count, bool log) {
   const auto top = V::broadcast(row_maximum<V>(x, count));
@@ -63,7 +80,7 @@ void row_softmax(const float* x, float* out, int64_t count, bool log) {
     return power;
   });
   const auto scale = V::broadcast(log ? 1 : static_cast<float>(1 / sum));
-  const auto shift = V::broadcast(log ? static_cast<float>(-::log(sum)) : 0);
+  const auto shift = V::broadcast(log ? static_cast<float>(-log_of_sum<V>(out, count, sum)) : 0);
   for_each_vector<V>(count, [&](int64_t i, auto access) UIF_LAMBDA {
     access.store(out + i, V::fma(access.load(out + i), scale, shift));
   });
@@ -76,7 +93,7 @@ void column_softmax(const Columns& columns, byte* out, bool log) {
     const auto source = [&](int64_t row)
                             UIF_LAMBDA { return access.load(as<float>(c.x + row * c.stride) + i); };
     const auto target = [&](int64_t row) UIF_LAMBDA { return as<float>(out + row * c.stride) + i; };
-    auto top = source(0), sum = V::zero(), lost = V::zero();
+    auto top = source(0), sum = V::zero(), lost = V::zero(), rest = V::zero();
     for (int64_t row = 1; row < c.rows; ++row) top = V::max(top, source(row));
     for (int64_t row = 0; row < c.rows; ++row) {
       const auto shifted = V::sub(source(row), top), power = Math<V>::exp(shifted);
@@ -84,13 +101,14 @@ void column_softmax(const Columns& columns, byte* out, bool log) {
       const auto term = V::add(power, lost), next = V::add(sum, term);  // Kahan's summation
       lost = V::sub(term, V::sub(next, sum));
       sum = next;
+      rest = V::add(rest, unless_maximum<V>(shifted, power));
     }
     auto scale = V::div(V::broadcast(1), sum), shift = V::zero();
     if (log) {
       float lanes[V::kLanes];
-      V::store(lanes, sum);
+      V::store(lanes, V::if_less(sum, V::broadcast(kSumOfOneMaximum), rest, V::sub(sum, V::broadcast(1))));
       UIF_NO_UNROLL
-      for (int lane = 0; lane < V::kLanes; ++lane) lanes[lane] = -::logf(lanes[lane]);
+      for (int lane = 0; lane < V::kLanes; ++lane) lanes[lane] = -::log1pf(lanes[lane]);
       scale = V::broadcast(1);
       shift = V::load(lanes);
     }
