@@ -1,0 +1,15 @@
+"""The operators, named and defined as in ONNX. Names that ONNX lacks are made by passes and expansions."""
+
+from . import activations, arithmetic, movement, normalization, pooling, products, quantized, resize, shapes
+
+__all__ = [
+    "activations",
+    "arithmetic",
+    "movement",
+    "normalization",
+    "pooling",
+    "products",
+    "quantized",
+    "resize",
+    "shapes",
+]

@@ -1,0 +1,223 @@
+"""Broadcasting arithmetic and reductions: native for float32, NumPy for the integers that describe shapes."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from uif_native._core import tensor as kernels
+
+from ..builder import Builder
+from ..epilogue import NO_ACTIVATION, Activation
+from ..ir import Array
+from ..registry import Expander, expansion, operator
+from ..tensor import Shape, Tensor, channels_last_order, inverse, normalize_axis
+
+
+def require_float32(*tensors: Tensor) -> None:
+    for tensor in tensors:
+        if tensor.dtype != np.float32:
+            raise TypeError(f"this operator needs float32, not {tensor.dtype}")
+
+
+def broadcast_output(b: Builder, dtype: npt.DTypeLike, *operands: Tensor) -> Tensor:
+    """The result of an elementwise operation, laid out as its full-sized operands are."""
+    shape = np.broadcast_shapes(*(x.shape for x in operands))
+    orders = [x.order for x in operands if x.shape == shape and not x.is_constant]
+    preferred = channels_last_order(len(shape))
+    return b.output(shape, dtype, orders[0] if orders and preferred not in orders else preferred)
+
+
+def elementwise(b: Builder, function: Callable[..., Any], *operands: Tensor, dtype: Any = None) -> Tensor:
+    return b.glue(function, operands, broadcast_output(b, dtype or operands[0].dtype, *operands))
+
+
+def _divide(x: Array, y: Array) -> Any:
+    # ONNX truncates an integer quotient, where NumPy floors it.
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+_BINARY: dict[str, Callable[[Array, Array], Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "prelu": lambda x, slope: np.where(x < 0, x * slope, x),
+}
+
+
+def binary(b: Builder, op: str, x: Tensor, y: Tensor, activation: Activation = NO_ACTIVATION) -> Tensor:
+    if x.dtype != y.dtype:
+        raise TypeError(f"the operands must have one type, not {x.dtype} and {y.dtype}")
+    if x.dtype != np.float32:
+        result = elementwise(b, _BINARY[op], x, y)
+        if activation == NO_ACTIVATION:
+            return result
+        from .activations import activate  # That module needs this one.
+
+        return activate(b, result, activation=activation)
+    out = broadcast_output(b, x.dtype, x, y)
+    operands = (x.broadcast(out.shape), y.broadcast(out.shape))
+    b.emit(kernels.binary, op, *operands, out, activation, out=out, may_overwrite=operands)
+    return out
+
+
+def scalar(value: float) -> Tensor:
+    return Tensor.of(np.float32(value))
+
+
+def _register_binary(name: str, op: str) -> None:
+    @operator(name)
+    def run(b: Builder, x: Tensor, *others: Tensor, activation: Activation = NO_ACTIVATION) -> Tensor:
+        for y in others:
+            x = binary(b, op, x, y, activation)
+        return x
+
+
+def _register_glue(name: str, function: Callable[..., Any], dtype: Any = None) -> None:
+    operator(name)(lambda b, *operands: elementwise(b, function, *operands, dtype=dtype))
+
+
+for _name in ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu"):
+    _register_binary(_name, _name.lower())
+
+_SAME_TYPE: dict[str, Callable[..., Any]] = {
+    "Abs": np.abs,
+    "Neg": np.negative,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Round": np.rint,
+    "Log": np.log,
+    "Reciprocal": np.reciprocal,
+}
+_BOOLEAN: dict[str, Callable[..., Any]] = {
+    "Equal": np.equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Not": np.logical_not,
+    "And": np.logical_and,
+    "Or": np.logical_or,
+}
+for _name, _function in (_SAME_TYPE | _BOOLEAN).items():
+    _register_glue(_name, _function, bool if _name in _BOOLEAN else None)
+
+
+@expansion("Sum")
+def add_all(add: Expander, *terms: str) -> str:
+    return functools.reduce(lambda total, term: add("Add", total, term), terms)
+
+
+@operator("Pow")
+def power(b: Builder, x: Tensor, exponent: Tensor) -> Tensor:
+    if exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank and exponent.value == 2:
+        return binary(b, "mul", x, x)
+    return elementwise(b, np.power, x, exponent)
+
+
+@operator("Mod")
+def modulo(b: Builder, x: Tensor, y: Tensor, *, fmod: int = 0) -> Tensor:
+    return elementwise(b, np.fmod if fmod else np.mod, x, y)
+
+
+@operator("Where")
+def where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return elementwise(b, np.where, condition, x, y, dtype=x.dtype)
+
+
+# `saturate` and `round_mode` concern only the 8-bit float types, which are refused as types.
+@operator("Cast")
+def cast(b: Builder, x: Tensor, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return x if x.dtype == to else b.glue(lambda values: values, [x], broadcast_output(b, to, x))
+
+
+@operator("CastLike", shape_only=["like"])
+def cast_like(b: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return cast(b, x, to=like.dtype)
+
+
+def mean(b: Builder, x: Tensor, axes: Shape) -> Tensor:
+    """The mean over `axes`, which stay with size one."""
+    shape = _reduced_shape(x, axes)
+    if x.dtype != np.float32 or not x.size:
+        return b.glue(lambda values: _glue_mean(values, axes), [x], b.empty(shape, x.dtype))
+    # The kernel reduces one run of axes. Those that are adjacent in memory already need no copy.
+    first = min(map(x.order.index, axes), default=0)
+    outer = x.order[:first]
+    order = (*outer, *sorted(x.order[first:], key=lambda axis: axis not in axes))
+    sizes = [math.prod(x.shape[axis] for axis in group) for group in (outer, axes)]
+    inner = x.size // math.prod(sizes)
+    source = b.contiguous(x.transposed(order), (*sizes, inner))
+    out = b.empty((sizes[0], inner), x.dtype)
+    b.emit(kernels.mean, source, out)
+    return b.reshape(out, [shape[axis] for axis in order]).transposed(inverse(order))
+
+
+def _glue_mean(values: Array, axes: Shape) -> Any:
+    return values.sum(axes, keepdims=True) / math.prod(values.shape[axis] for axis in axes)
+
+
+def _reduced_shape(x: Tensor, axes: Shape) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+
+def _glue_reduction(function: Callable[..., Any]) -> Callable[[Builder, Tensor, Shape], Tensor]:
+    def reduce(b: Builder, x: Tensor, axes: Shape) -> Tensor:
+        out = b.empty(_reduced_shape(x, axes), x.dtype, x.order)
+        return b.glue(lambda values: function(values, axis=axes, keepdims=True), [x], out)
+
+    return reduce
+
+
+def _extreme(values: Array, *, largest: bool, **where: Any) -> Any:
+    low, high = (-np.inf, np.inf) if values.dtype.kind == "f" else (False, True)
+    if values.dtype.kind in "iu":
+        low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+    return values.max(initial=low, **where) if largest else values.min(initial=high, **where)
+
+
+def _register_reduction(name: str, reduce: Callable[[Builder, Tensor, Shape], Tensor]) -> None:
+    @operator(name, static=["axes"])
+    def run(
+        b: Builder,
+        x: Tensor,
+        axes: Sequence[int] | None = None,
+        *,
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
+        given = np.ravel([] if axes is None else axes).tolist()
+        every = () if noop_with_empty_axes else range(x.rank)
+        chosen = tuple(sorted({normalize_axis(axis, x.rank) for axis in given or every}))
+        result = reduce(b, x, chosen)
+        kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
+        return result if keepdims else b.reshape(result, kept)
+
+
+_register_reduction("ReduceMean", mean)
+_register_reduction("ReduceSum", _glue_reduction(np.sum))
+_register_reduction("ReduceProd", _glue_reduction(np.prod))
+_register_reduction("ReduceMax", _glue_reduction(functools.partial(_extreme, largest=True)))
+_register_reduction("ReduceMin", _glue_reduction(functools.partial(_extreme, largest=False)))
+_register_reduction("ReduceL2", _glue_reduction(lambda x, **where: np.sqrt(np.sum(x * x, **where))))
+
+
+@operator("ArgMax")
+def arg_max(b: Builder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    axis = normalize_axis(axis, x.rank)
+    shape = (*x.shape[:axis], *([1] if keepdims else []), *x.shape[axis + 1 :])
+
+    def find(values: Array) -> Any:
+        if select_last_index:
+            return (x.shape[axis] - 1 - np.flip(values, axis).argmax(axis)).reshape(shape)
+        return values.argmax(axis).reshape(shape)
+
+    return b.glue(find, [x], b.empty(shape, np.int64))
