@@ -1,0 +1,126 @@
+"""`uif-native run`: runs an ONNX model on `.npy` files or images."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import uif_native as uif
+
+
+def _number(kind: Callable[[str], Any], low: float = 0, high: float = math.inf) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (low < value <= high and math.isfinite(value)):
+            bounds = (f" above {low:g}" if low > -math.inf else "") + (
+                f", up to {high:g}" if high < math.inf else ""
+            )
+            raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number{bounds}")
+        return value
+
+    return parse
+
+
+def _numbers(parse: Callable[[str], Any], separator: str) -> Callable[[str], list[Any]]:
+    return lambda text: [parse(part) for part in text.lower().split(separator)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    whole = _number(int)
+    add = parser.add_argument
+    add("model", metavar="MODEL.onnx", type=Path)
+    add(
+        "inputs",
+        metavar="INPUT",
+        nargs="*",
+        help="a .npy file or an image. A model with one input runs on each in turn; one with several takes"
+        " them in order, or as NAME=FILE. Without any, seeded random data is used",
+    )
+    add("-o", "--output", type=Path, metavar="FILE", help="save the outputs: one as .npy, any number as .npz")
+    add("--top", type=whole, default=5, metavar="K", help="how many classes to show (default: 5)")
+    add("--labels", type=Path, metavar="FILE", help="class names: one a line, or JSON (a list, or id2label)")
+    add("--threads", type=whole, metavar="N", help="default: one for each usable core")
+    add("--profile", action="store_true", help="show each layer's time, algorithm and GFLOP/s")
+    add("--trace", type=Path, metavar="FILE", help="save the profile as a Chrome trace; implies --profile")
+    add("--repeats", type=whole, default=10, metavar="N", help="runs to profile (default: 10)")
+    add("--json", action="store_true", help="print JSON")
+    add = parser.add_argument_group(
+        "images", "pixel = (value / divisor - mean) / std; the defaults are ImageNet's"
+    ).add_argument
+    add(
+        "--size",
+        type=_numbers(_number(int, high=16384), "x"),
+        metavar="HxW",
+        help="default: the model's, else 224",
+    )
+    add(
+        "--crop",
+        type=_number(float, high=1),
+        default=0.875,
+        metavar="F",
+        help="central part kept (default: 0.875)",
+    )
+    add("--stretch", action="store_true", help="resize the whole image to the size, and crop nothing")
+    add("--divisor", type=_number(float), default=255.0, metavar="D", help="default: 255")
+    add(
+        "--mean",
+        type=_numbers(_number(float, -math.inf), ","),
+        metavar="R,G,B",
+        help="default: 0.485,0.456,0.406",
+    )
+    add("--std", type=_numbers(_number(float), ","), metavar="R,G,B", help="default: 0.229,0.224,0.225")
+    add("--bgr", action="store_true", help="reverse the channels, as the last step")
+
+
+def main(args: argparse.Namespace) -> int:
+    # Imported here, so that --help works without the extra.
+    from ..onnx import InferenceSession
+    from . import feeds, profile, results
+
+    if args.threads:
+        uif.set_num_threads(args.threads)
+    labels = results.read_labels(args.labels) if args.labels else None
+    session = InferenceSession(args.model)
+    names = [output.name for output in session.get_outputs()]
+    runs = feeds.read_runs(session, args)
+    read = [args.model, args.labels, *(path for run in runs for path in run.files)]
+    results.check_destinations(args.output, args.trace, names, read)
+    outputs = [session.run(None, run.feed) for run in runs]
+    report: dict[str, Any] = {
+        "model": str(args.model),
+        "variant": uif.variant(),
+        "threads": uif.get_num_threads(),
+        "runs": [
+            {
+                "inputs": run.descriptions,
+                "outputs": [
+                    results.summarize(*pair, args.top, labels) for pair in zip(names, arrays, strict=True)
+                ],
+            }
+            for run, arrays in zip(runs, outputs, strict=True)
+        ],
+    }
+    if args.profile or args.trace:
+        report["profile"] = profile.rows(session._runner.profile(session._accept(runs[0].feed), args.repeats))
+    if args.output:
+        results.save_outputs(args.output, names, outputs)
+    if args.trace:
+        trace = json.dumps(profile.chrome_trace(report["profile"])).encode()
+        results.write_file(args.trace, lambda file: file.write(trace))
+    if args.json:
+        print(json.dumps(report, indent=2))
+        return 0
+    print("\n\n".join(map(results.format_run, report["runs"])))
+    if "profile" in report:
+        print(f"\n{profile.table(report['profile'])}")
+        print(f"Medians of {args.repeats} runs; variant {report['variant']}; threads: {report['threads']}.")
+    for path in filter(None, (args.output, args.trace)):
+        print(f"Saved {path}")
+    return 0
