@@ -1,0 +1,99 @@
+"""Builds small models, and compares their results with ONNX Runtime's."""
+
+import io
+import warnings
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+
+from uif_native.onnx import InferenceSession
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def model(signature, body, opset=18, **constants):
+    """A model from ONNX's text syntax. A constant given as a tuple is random data of that shape."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.example": 1]>'
+    parsed = onnx.parser.parse_model(f"{header} test {signature} {{ {body} }}")
+    for seed, (name, value) in enumerate(constants.items(), 1):
+        array = normal(*value, seed=seed) if isinstance(value, tuple) else np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        parsed.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    return parsed
+
+
+def unary_model(body, opset=18, **constants):
+    """From a float32 `x` of any shape to `y`."""
+    return model("(float[] x) => (float[] y)", body, opset, **constants)
+
+
+def reference(source, feeds):
+    """Without optimizations, so that a quantized model is computed in float32, as it is written."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    """Within `tolerance` of the largest expected value."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * largest)
+
+
+def assert_agrees(source, feeds, tolerance=1e-4, session=None):
+    session = session or InferenceSession(source)
+    for actual, expected in zip(session.run(None, feeds), reference(source, feeds), strict=True):
+        assert_close(actual, expected, tolerance)
+    return session
+
+
+def plan_of(session, feeds):
+    return session._runner.plan(session._accept(feeds))
+
+
+def steps_of(session, feeds):
+    """What a run does: "copy" for a mere move, else the step's name in a profile."""
+    steps = plan_of(session, feeds).steps
+    return ["copy" if step.algorithm() == "copy" else step.title or step.node.op for step in steps]
+
+
+def export(module, x, opset=17, dynamic=False):
+    """The bytes that PyTorch's TorchScript exporter writes."""
+    import torch
+
+    axes = {"x": {0: "batch"} | {axis: f"size{axis}" for axis in range(2, x.ndim)}} if dynamic else None
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module,
+            (torch.from_numpy(x),),
+            file,
+            input_names=["x"],
+            opset_version=opset,
+            dynamic_axes=axes,
+            dynamo=False,
+        )
+    return file.getvalue()
+
+
+def quantize_with_onnxruntime(source, folder, images, name="x", **options):
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        feeds = iter([{name: image} for image in images])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    path = folder / "quantized.onnx"
+    quantization.quantize_static(onnx.load_from_string(source), path, Reader(), **options)
+    return path.read_bytes()

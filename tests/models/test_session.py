@@ -1,0 +1,275 @@
+"""The session's interface, and what it says to damaged models and wrong feeds."""
+
+import gc
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from uif_native.onnx import InferenceSession, UnsupportedModelError, backend
+
+from .support import assert_agrees, assert_close, model, normal, plan_of, reference, unary_model
+
+
+def small():
+    body = "c = Conv<pads=[1,1,1,1]>(x, w) y = Relu(c) m = GlobalAveragePool(y)"
+    return model("(float[N,3,H,?] x) => (float[N,8,H,?] y, float[N,8,1,1] m)", body, w=(8, 3, 3, 3))
+
+
+@pytest.fixture(scope="module")
+def session():
+    return InferenceSession(
+        small().SerializeToString(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"]
+    )
+
+
+def test_describes_itself_as_onnx_runtime_does(session):
+    theirs = onnxruntime.InferenceSession(small().SerializeToString())
+    for method in ("get_inputs", "get_outputs"):
+        ours, expected = (
+            [(x.name, x.type, x.shape) for x in getattr(each, method)()] for each in (session, theirs)
+        )
+        assert ours == expected
+
+
+def test_outputs_are_chosen_by_name_and_belong_to_the_caller(session):
+    feed = {"x": normal(1, 3, 5, 5)}
+    m, y = session.run(["m", "y"], feed)
+    session.run(None, {"x": -feed["x"]})
+    for actual, expected in zip((y, m), reference(small(), feed), strict=True):
+        assert_close(actual, expected)
+        assert actual.flags.c_contiguous and actual.flags.writeable
+
+
+def test_feeds_of_any_strides_alignment_and_byte_order(session):
+    x = normal(2, 3, 4, 5)
+    unaligned = np.frombuffer(b"\0" + x.tobytes(), np.float32, offset=1).reshape(x.shape)
+    expected = session.run(None, {"x": x})[0]
+    for feed in (np.asfortranarray(x), x[::-1].copy()[::-1], unaligned, x.astype(">f4"), x.tolist()):
+        np.testing.assert_array_equal(session.run(None, {"x": feed})[0], expected)
+
+
+def test_concurrent_runs_each_get_their_own_answer(session):
+    feeds = [{"x": normal(1, 3, 24 + seed % 2, 24, seed=seed)} for seed in range(8)]
+    expected = [reference(small(), feed)[0] for feed in feeds]
+    with ThreadPoolExecutor(8) as pool:
+        for index, results in enumerate(pool.map(lambda feed: session.run(None, feed), feeds * 25)):
+            assert_close(results[0], expected[index % 8])
+
+
+def test_nothing_grows_over_many_runs_or_sizes(session):
+    def memory_after(sizes):
+        for size in sizes:
+            session.run(None, {"x": np.zeros((1, 3, size, 2), np.float32)})
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        settled = memory_after(range(200, 150, -1))
+        assert memory_after([*range(150, 50, -1), *[60] * 1000]) < settled + 20_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_fed_shape_selects_the_plan():
+    source = model("(float[6] x, int64[2] shape) => (float[] y)", "n = Neg(shape) y = Reshape(x, n)")
+    session, shape = InferenceSession(source), np.array([-2, -3])
+    for _ in range(3):
+        assert_agrees(source, {"x": normal(6), "shape": shape}, session=session)
+        shape[:] = shape[::-1].copy()
+
+
+def test_a_very_deep_graph():
+    body = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(1500))
+    assert_agrees(unary_model(f"v0 = Identity(x) {body} y = Identity(v1500)"), {"x": normal(3)})
+
+
+def test_the_back_end_interface():
+    x = normal(1, 3, 4, 4)
+    assert_close(backend.prepare(small()).run(x)["m"], reference(small(), {"x": x})[1])
+    assert backend.run_node(onnx.helper.make_node("Relu", ["a"], ["b"]), [np.float32([-1, 2])])[
+        0
+    ].tolist() == [0, 2]
+    assert backend.is_compatible(small())
+    assert not backend.is_compatible(small(), "CUDA") and not backend.is_compatible(unary_model("y = Det(x)"))
+
+
+@pytest.mark.parametrize(
+    ("names", "feed", "error", "message"),
+    [
+        (
+            None,
+            {"input": normal(1, 3, 4, 4)},
+            ValueError,
+            r"inputs are \['x'\], but the feed has \['input'\]",
+        ),
+        (None, {}, ValueError, r"inputs are \['x'\]"),
+        (None, [normal(1, 3, 4, 4)], TypeError, "must be a dict"),
+        (None, {"x": np.zeros((1, 3, 4, 4))}, TypeError, r"float32, not float64: use .astype\('float32'\)"),
+        (None, {"x": None}, TypeError, "float32, not object"),
+        (
+            None,
+            {"x": normal(3, 4, 4)},
+            ValueError,
+            r"\['N', 3, 'H', None\], not \[3, 4, 4\]: add a batch axis",
+        ),
+        (None, {"x": normal(1, 4, 4, 3)}, ValueError, "move the channels"),
+        (None, {"x": normal(1, 3, 0, 4)}, ValueError, r"node 'c', given float32\[1, 3, 0, 4\]: the kernel"),
+        (["z"], {"x": normal(1, 3, 4, 4)}, ValueError, r"no outputs \['z'\]: it has \['y', 'm'\]"),
+        ("y", {"x": normal(1, 3, 4, 4)}, TypeError, r"use \['y'\]"),
+    ],
+)
+def test_a_wrong_feed(session, names, feed, error, message):
+    with pytest.raises(error, match=message):
+        session.run(names, feed)
+
+
+def test_everything_unsupported_is_named_at_once():
+    body = """
+        a = Det(x) b = Det(a) c = com.example.Relu(b) d, i = MaxPool<kernel_shape=[1]>(c)
+        e = Resize<coordinate_transformation_mode="tf_crop_and_resize">(d, , s) f = Relu<slope=2>(e)
+        g = BatchNormalization<training_mode=1>(f, s, s, s, s) h = Cast<to=8>(i) j = Dropout(g, , training)
+        k = Layer(j) y = Softmax<flatten=1>(k)"""
+    with pytest.raises(UnsupportedModelError) as caught:
+        InferenceSession(unary_model(body, s=(4,), training=True))
+    assert str(caught.value).splitlines()[1:] == [
+        "  operator Det (2 times)",
+        "  operator com.example.Relu",
+        "  MaxPool with the output Indices",
+        "  Resize with coordinate_transformation_mode='tf_crop_and_resize'",
+        "  Relu with the attribute slope",
+        "  BatchNormalization with training_mode=1",
+        "  type string",
+        "  Dropout with training_mode",
+        "  operator Layer",
+        "  Softmax with the attribute flatten",
+    ]
+
+
+def fixed(body, **constants):
+    return model("(float[1,2,4,4] x) => (float[] y)", body, **constants)
+
+
+def with_dims(dims):
+    source = small()
+    source.graph.initializer[0].dims[:] = dims
+    return source
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (b"", "not an ONNX model"),
+        (b"<html>Not Found</html>", "not an ONNX model"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
+        (b"PK\x03\x04", "export it to ONNX"),
+        (unary_model("y = Relu(x)", 5), "opset 5"),
+        (unary_model("y = Relu(x)", 99), "opset 99"),
+        (model("(double[1] x) => (double[1] y)", "y = Relu(x)"), "float32"),
+        (unary_model("a = Add(x, y) y = Relu(a)"), "cycle"),
+        (unary_model("a = Relu(a) y = Relu(x)"), "cycle: 'a'"),
+        (unary_model("y = Relu(ghost)"), "'ghost', which nothing defines"),
+        (unary_model("y = Relu(x) y = Tanh(x)"), "'y' twice"),
+        (unary_model("y = Add(x)"), r"Add node 'y' has the inputs \['x'\]"),
+        (unary_model("y = MaxPool(x)"), "kernel_shape"),
+        (unary_model('y = Softmax<axis="last">(x)'), "axis to be given as int"),
+        (with_dims([2**40, 2**20]), "tensor 'w'.* GB"),
+        (with_dims([8, 3, 3, 300]), r"tensor 'w', declared as float32\[8, 3, 3, 300\]"),
+        (with_dims([-1, 3, 3, 3]), "negative"),
+        (model("(float[N,1000000,1000000,1000] x) => (float[] y)", "y = Relu(x)"), "input 'x'.* GB"),
+        (fixed("y = ConstantOfShape(s)", s=[2**30, 2**30]), "GB"),
+        (fixed("y = Expand(x, s)", s=[2**50, 1, 1, 1, 1]), "GB"),
+        (fixed("y = Resize(x, , s)", s=[1, 1, 1e12, 1]), "GB"),
+        (fixed("y = Pad(x, s)", s=[0, 0, 0, 2**50, 0, 0, 0, 0]), "GB"),
+        (fixed("y = Conv<strides=[0,1]>(x, w)", w=(2, 2, 1, 1)), r"strides=\[0, 1\]"),
+        (fixed("y = Conv(x, w)", w=(2, 3, 1, 1)), "3 input channels, not 2"),
+        (fixed("y = Conv(x, w, b)", w=(2, 2, 1, 1), b=(3,)), r"bias of shape \(3,\)"),
+        (fixed("y = Reshape(x, s)", s=[5, -1]), "cannot reshape"),
+        (fixed("y = Transpose<perm=[0,0,1,2]>(x)"), "not an order"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_model_is_refused_at_load(source, message):
+    with pytest.raises(ValueError, match=message):
+        InferenceSession(source)
+
+
+def test_a_model_cut_off_anywhere_is_refused():
+    source = small()
+    del source.opset_import[1:]
+    data = source.SerializeToString()
+    for length in range(len(data)):
+        with pytest.raises(ValueError, match="truncated"):
+            InferenceSession(data[:length])
+
+
+def test_a_model_with_changed_bytes_runs_or_gets_an_error():
+    body = """
+        p = Pad(x, s) c = Conv<strides=[2,1], group=1>(p, w)
+        m = MaxPool<kernel_shape=[2,2], pads=[1,1,0,0]>(c)
+        j = Concat<axis=1>(m, m) t = Transpose<perm=[0,2,3,1]>(j) y = Softmax<axis=2>(t)"""
+    data = fixed(body, s=[0, 0, 1, 1, 0, 0, 1, 1], w=(1, 2, 1, 1)).SerializeToString()
+    rng, ran, feed = np.random.default_rng(0), 0, {"x": normal(1, 2, 4, 4)}
+    for _ in range(600):
+        changed = bytearray(data)
+        changed[rng.integers(len(data))] = rng.choice([0, 1, 2, 7, 255])
+        try:
+            session = InferenceSession(changed)
+            if plan_of(session, feed).nbytes < 1e7:  # A changed pad can ask, quite validly, for gigabytes.
+                ran += len(session.run(None, feed))
+        except (ValueError, TypeError) as error:
+            assert str(error)
+    assert 0 < ran < 600
+
+
+@pytest.fixture
+def saved(tmp_path):
+    path = tmp_path / "model" / "m.onnx"
+    path.parent.mkdir()
+    onnx.save(small(), path, save_as_external_data=True, location="m.onnx.data", size_threshold=0)
+    return path
+
+
+def assert_loads(path):
+    assert_agrees(small(), {"x": normal(1, 3, 4, 4)}, session=InferenceSession(path))
+
+
+def test_weight_files_are_found_from_another_folder(saved, monkeypatch):
+    monkeypatch.chdir(saved.parent.parent)
+    assert_loads("model/m.onnx")
+
+
+def test_a_download_cache_of_links(saved, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for file in saved.parent.iterdir():
+        (tmp_path / "snapshot" / file.name).symlink_to(file)
+    assert_loads(tmp_path / "snapshot" / "m.onnx")
+
+
+def test_a_missing_or_damaged_weight_file(saved):
+    data = saved.with_name("m.onnx.data")
+    with pytest.raises(ValueError, match="give the model's path"):
+        InferenceSession(saved.read_bytes())
+    for content, message in ((data.read_bytes()[:-1], "truncated"), (b"version https://git-lfs", "LFS")):
+        data.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            InferenceSession(saved)
+    data.unlink()
+    with pytest.raises(FileNotFoundError, match=r"m\.onnx\.data"):
+        InferenceSession(saved)
+
+
+@pytest.mark.parametrize("how", ["relative", "absolute", "link"])
+def test_a_weight_file_outside_the_folder(saved, tmp_path, how):
+    outside = saved.with_name("m.onnx.data").rename(tmp_path / "outside")
+    saved.with_name("link").symlink_to(outside)
+    source = onnx.load(saved, load_external_data=False)
+    location = {"relative": "../outside", "absolute": str(outside), "link": "link"}[how]
+    source.graph.initializer[0].external_data[0].value = location
+    saved.write_bytes(source.SerializeToString())
+    with pytest.raises(ValueError, match="outside the model's folder"):
+        InferenceSession(saved)
