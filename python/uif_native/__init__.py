@@ -44,7 +44,7 @@ __all__ = [
 # that NumPy has dropped.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._hip import DeviceArray, DeviceError, devices, to_device
+    from ._hip import DeviceArray, DeviceError, devices
     from ._ops import (
         Clamp,
         Conv1d,
@@ -68,13 +68,14 @@ if TYPE_CHECKING:
         matmul,
         pad,
         quantize,
+        to_device,
     )
 else:
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "._hip" if name in ("DeviceArray", "DeviceError", "devices", "to_device") else "._ops"
+        home = "._hip" if name in ("DeviceArray", "DeviceError", "devices") else "._ops"
         value = globals()[name] = getattr(_import_module(home, __name__), name)
         return value
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .convolution import Geometry, convolve, describe
     from .operation import Epilogue, Weights
     from .product import matmul
-    from .transfer import adopt, dequantize, to_device
+    from .transfer import adopt, dequantize, upload
 
 __all__ = [
     "DeviceArray",
@@ -29,7 +29,7 @@ __all__ = [
     "matmul",
     "report",
     "select",
-    "to_device",
+    "upload",
 ]
 
 _NEED_NUMPY = {
@@ -42,7 +42,7 @@ _NEED_NUMPY = {
     "dequantize": ".transfer",
     "describe": ".convolution",
     "matmul": ".product",
-    "to_device": ".transfer",
+    "upload": ".transfer",
 }
 
 if not TYPE_CHECKING:

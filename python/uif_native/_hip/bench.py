@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .discovery import select
-from .transfer import to_device
 
 MATRIX_SIZE = 4096
 IMAGES = (32, 56, 56, 128)  # channels-last, through as many 3x3 filters as there are channels
@@ -63,8 +62,8 @@ def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
         a, b, images, filters = (values.astype(dtype) for values in data)
         layer = uif.Conv2d(filters, padding=1, layout="NHWC", weight_layout="OHWI", device=device)
         ours = (
-            partial(uif.matmul, to_device(a, device), to_device(b, device), device=device),
-            partial(layer, to_device(images, device)),
+            partial(uif.matmul, uif.to_device(a, device), uif.to_device(b, device), device=device),
+            partial(layer, uif.to_device(images, device)),
         )
         theirs = _torch_calls(torch, gpu.index, dtype.name, data) if has_peer else (None, None)
         for (workload, operations), call, peer in zip(workloads.items(), ours, theirs, strict=True):

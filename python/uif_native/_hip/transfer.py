@@ -9,7 +9,7 @@ from .._core import hip as capsules
 from .._extras import require
 from . import launch
 from .array import DLPACK_READ_ONLY, DLPACK_ROCM, DLPACK_TYPES, DeviceArray, check_type, dense_steps
-from .discovery import machine, select
+from .discovery import machine
 from .gpu import Gpu
 
 Array = NDArray[Any] | DeviceArray
@@ -74,23 +74,3 @@ def dequantize(x: DeviceArray, scale: float, zero_point: int) -> DeviceArray:
     result = DeviceArray._empty(x._gpu, x.shape, np.dtype("float32"))
     launch.copy(x, result, scale, zero_point)
     return result
-
-
-def to_device(x: Any, device: str = "hip") -> Any:
-    """Puts an array on a GPU, where operations leave their results until `.numpy()`.
-
-    An array that is already there, ours or a ROCm tensor of another library, is shared and not copied. A
-    `Quantized` gives a `Quantized` with its values on the GPU. With `device="cpu"`, or `"auto"` and no usable
-    GPU, the result is on the host.
-    """
-    # The operations build on this package, so their types are imported late.
-    from .._ops.arrays import as_array
-    from .._ops.quantization import Quantized, encoded
-
-    if isinstance(x, Quantized):
-        return encoded(to_device(x.values, device), x._encoding)
-    gpu, resident = select(device), adopt(x)
-    if resident is not None and gpu is not None and (resident._gpu is gpu or ":" not in device):
-        return resident
-    host = as_array(x, "x") if resident is None else resident.numpy()
-    return host if gpu is None else upload(gpu, host, host.dtype)

@@ -15,6 +15,7 @@ from .convolutions import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from .gpu import to_device
 from .linear import Linear
 from .padding import pad
 from .plan import Plan
@@ -44,6 +45,7 @@ __all__ = [
     "matmul",
     "pad",
     "quantize",
+    "to_device",
 ]
 
 # Pickles record a class's module, and only the public one is kept for good.

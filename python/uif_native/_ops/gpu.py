@@ -6,14 +6,31 @@ from typing import Any
 
 from .. import _hip
 from .activations import Activation
-from .arrays import FLOAT32, FLOAT64, Array
+from .arrays import FLOAT32, FLOAT64, Array, as_any_array, on_host
 from .operands import has_integer_sums, promote
-from .quantization import Encoding, encoded
+from .quantization import Encoding, Quantized, encoded
 
 
 def select(device: str) -> _hip.Gpu | None:
     """The GPU that `device` names, or None for the CPU."""
     return None if isinstance(device, str) and device == "cpu" else _hip.select(device)
+
+
+def to_device(x: Any, device: str = "hip") -> Any:
+    """Puts an array on a GPU, where operations leave their results until `.numpy()`.
+
+    An array that is already there, ours or a ROCm tensor of another library, is shared and not copied. A
+    `Quantized` gives a `Quantized` with its values on the GPU. With `device="cpu"`, or `"auto"` and no usable
+    GPU, the result is on the host.
+    """
+    if isinstance(x, Quantized):
+        return encoded(to_device(x.values, device), x._encoding)
+    gpu, array = select(device), as_any_array(x, "x")
+    if gpu is None:
+        return on_host(array)
+    if isinstance(array, _hip.DeviceArray) and (array.device == gpu.name or ":" not in device):
+        return array
+    return _hip.upload(gpu, on_host(array), array.dtype)
 
 
 def real_values(values: Any, encoding: Encoding) -> Any:

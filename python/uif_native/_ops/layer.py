@@ -107,6 +107,7 @@ class Layer:
                     f'algorithm="{self._algorithm}" is for the CPU: use "auto" on {self._gpu.name}'
                 )
             self._gpu_weights: dict[bool, Any] = {}  # by whether they are dequantized
+            self._gpu_vectors = None if single_use else gpu.Vectors(self._gpu)
             if single_use:
                 self._borrowed_weight = weight
                 return
@@ -201,6 +202,7 @@ class Layer:
             self._bias,
             residual,
             self._activation,
+            vectors=self._gpu_vectors,
         )
         return self._run_on_gpu(
             x if integer_sums else gpu.real_values(x, x_type), weight, call.placement, epilogue, out
