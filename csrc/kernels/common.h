@@ -23,7 +23,7 @@
 #define UIF_LAMBDA __attribute__((always_inline))
 #define UIF_PREFETCH(address) __builtin_prefetch(address)
 // Hides a pointer's or integer's history, so that the optimiser keeps the addressing as written.
-#define UIF_OPAQUE(value) __asm__("" : "+r"(value))
+#define UIF_OPAQUE(value) __asm__ volatile("" : "+r"(value))
 #else
 #define UIF_INLINE __forceinline
 #define UIF_NOINLINE __declspec(noinline)
@@ -39,7 +39,7 @@
 #include <intrin.h>
 #endif
 
-// Pins a vector in its register. Compilers otherwise regroup integer additions and spill the tile.
+// Has a vector computed here and now. Left to reorder the arithmetic, compilers run out of x86's registers.
 #if defined(__GNUC__) && defined(__x86_64__)
 #define UIF_PIN(reg) __asm__ volatile("" : "+v"(reg))
 #else
@@ -101,6 +101,8 @@ UIF_INLINE void copy_few(void* to, const void* from, int64_t bytes) {
 // How a loop over channels reaches memory: by whole vectors, or by the few lanes left at the end.
 template <class V>
 struct WholeVector {
+  static constexpr bool kWhole = true;
+
   template <class T>
   UIF_INLINE typename V::Reg load(const T* p) const {
     return V::load(p);
@@ -127,6 +129,7 @@ UIF_INLINE void store_first_by_copy(T* p, typename V::Reg v, int64_t count) {
 
 template <class V>
 struct FirstLanes {
+  static constexpr bool kWhole = false;
   int64_t count;
 
   UIF_INLINE typename V::Reg load(const typename V::Scalar* p) const { return V::load_first(p, count); }

@@ -119,11 +119,10 @@ struct WinogradRow {
 struct WinogradKernels {
   WinogradAxis height, width;
   void (*to_planes)(const WinogradRow&);
-  // Sets non_finite[tile] and returns whether any is set. The residual's rows are `residual_row_stride`
-  // apart.
-  bool (*to_pixels)(const WinogradRow&, const Epilogue&, int64_t residual_row_stride, bool* non_finite);
+  // Returns whether the sums were finite. The residual's rows are `residual_row_stride` apart.
+  bool (*to_pixels)(const WinogradRow&, const Epilogue&, int64_t residual_row_stride);
 };
-constexpr int kWinogradForms = 9;
+constexpr int kWinogradForms = 11;
 
 // `rows` rows of `count` contiguous elements on both sides.
 struct Rows {

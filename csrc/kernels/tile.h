@@ -81,7 +81,8 @@ constexpr int kUnroll = 4;
 // Enough for two tiles between them to fetch a whole panel.
 constexpr int prefetches_per_unroll(int64_t step_bytes) { return static_cast<int>(step_bytes + 31) / 32; }
 
-// A tile is Rows high and spans Panels panels of Vectors vectors, so that even one row keeps enough sums in flight.
+// A tile is Rows high and spans Panels panels of Vectors vectors, so that even one row keeps enough sums in
+// flight.
 template <class P, class Stored, int Rows, int Vectors, int Panels>
 UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefetch& ahead) {
   using Sums = typename P::Sums;
@@ -97,111 +98,114 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   const int64_t run_bytes = s.steps * kAStep;
 
   for (int64_t down = 0; down < t.down; ++down) {
-  const int64_t row = t.row + down * Rows;
-  const byte* a[Rows];
-  if (s.row_offsets) {
-    UIF_UNROLL
-    for (int i = 0; i < Rows; ++i) a[i] = t.a + s.row_offsets[row + i];
-  } else {
-    a[0] = t.a + row * s.a_stride;
-    UIF_UNROLL
-    for (int i = 1; i < Rows; ++i) {
-      a[i] = a[i - 1] + s.a_stride;
-      UIF_OPAQUE(a[i]);
-    }
-  }
-  UIF_UNROLL
-  for (int i = 0; i < Rows; ++i) UIF_OPAQUE(a[i]);
-
-  for (int64_t tile = 0; tile < t.across; ++tile) {
-    const int64_t offset = tile * kTileBytes, column_offset = t.column * int64_t{sizeof(Sum)} + offset;
-    byte* const c = t.c + down * Rows * t.c_stride + offset;
-    const byte* b = t.b + tile * Panels * panel_stride;
-    const byte* prefetch = ahead.start + down * ahead.down + lesser(tile, ahead.moves) * ahead.across;
-    if (s.far_sums) {
-      const byte* sums = s.partial ? s.partial + row * s.partial_stride + column_offset : c;
+    const int64_t row = t.row + down * Rows;
+    const byte* a[Rows];
+    if (s.row_offsets) {
       UIF_UNROLL
-      for (int i = 0; i < Rows; ++i) {
-        UIF_UNROLL
-        for (int line = 0; line < kTileBytes; line += 64) UIF_PREFETCH(sums + line);
-        sums += s.partial ? s.partial_stride : t.c_stride;
+      for (int i = 0; i < Rows; ++i) a[i] = t.a + s.row_offsets[row + i];
+    } else {
+      a[0] = t.a + row * s.a_stride;
+      UIF_UNROLL
+      for (int i = 1; i < Rows; ++i) {
+        a[i] = a[i - 1] + s.a_stride;
+        UIF_OPAQUE(a[i]);
       }
     }
-    typename Sums::Reg sums[Rows][kWidth];
-    for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { sums[i][v] = Sums::zero(); });
+    UIF_UNROLL
+    for (int i = 0; i < Rows; ++i) UIF_OPAQUE(a[i]);
 
-    const auto step = [&](int64_t k) UIF_LAMBDA {
-      const auto load_b = [&](int v) UIF_LAMBDA {
-        return P::load(as<Stored>(b + v / Vectors * panel_stride + v % Vectors * kBVector));
-      };
-      // Whichever operand is the smaller stays in registers.
-      if constexpr (Rows < kWidth) {
-        typename P::Operand column[Rows];
-        UIF_UNROLL
-        for (int i = 0; i < Rows; ++i) column[i] = P::broadcast(a[i] + k);
-        UIF_UNROLL
-        for (int v = 0; v < kWidth; ++v) {
-          const auto weights = load_b(v);
-          UIF_UNROLL
-          for (int i = 0; i < Rows; ++i) sums[i][v] = P::multiply_add(column[i], weights, sums[i][v]);
-        }
-      } else {
-        typename P::Operand weights[kWidth];
-        UIF_UNROLL
-        for (int v = 0; v < kWidth; ++v) weights[v] = load_b(v);
+    for (int64_t tile = 0; tile < t.across; ++tile) {
+      const int64_t offset = tile * kTileBytes, column_offset = t.column * int64_t{sizeof(Sum)} + offset;
+      byte* const c = t.c + down * Rows * t.c_stride + offset;
+      const byte* b = t.b + tile * Panels * panel_stride;
+      const byte* prefetch = ahead.start + down * ahead.down + lesser(tile, ahead.moves) * ahead.across;
+      if (s.far_sums) {
+        const byte* sums = s.partial ? s.partial + row * s.partial_stride + column_offset : c;
         UIF_UNROLL
         for (int i = 0; i < Rows; ++i) {
-          const auto x = P::broadcast(a[i] + k);
           UIF_UNROLL
-          for (int v = 0; v < kWidth; ++v) sums[i][v] = P::multiply_add(x, weights[v], sums[i][v]);
+          for (int line = 0; line < kTileBytes; line += 64) UIF_PREFETCH(sums + line);
+          sums += s.partial ? s.partial_stride : t.c_stride;
         }
       }
-      b += b_stride;
-      UIF_OPAQUE(b);
-    };
+      typename Sums::Reg sums[Rows][kWidth];
+      for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { sums[i][v] = Sums::zero(); });
 
-    const int64_t* tap = s.tap_offsets;
-    const int64_t* const taps_end = tap + s.taps;
-    do {
-      int64_t k = *tap;
-      const int64_t end = k + run_bytes;
-      UIF_NO_UNROLL
-      for (const int64_t last = end - kUnroll * kAStep; k <= last; k += kUnroll * kAStep) {
-        UIF_OPAQUE(k);
-        UIF_UNROLL
-        for (int u = 0; u < kUnroll; ++u) {
-          step(k + u * kAStep);
+      const auto step = [&](int64_t k) UIF_LAMBDA {
+        const auto load_b = [&](int v) UIF_LAMBDA {
+          return P::load(as<Stored>(b + v / Vectors * panel_stride + v % Vectors * kBVector));
+        };
+        // Whichever operand is the smaller stays in registers.
+        if constexpr (Rows < kWidth) {
+          typename P::Operand column[Rows];
           UIF_UNROLL
-          for (int line = u; line < kPrefetches; line += kUnroll) {
-            UIF_PREFETCH(prefetch);
-            prefetch += prefetch_step;
-            UIF_OPAQUE(prefetch);
+          for (int i = 0; i < Rows; ++i) column[i] = P::broadcast(a[i] + k);
+          UIF_UNROLL
+          for (int v = 0; v < kWidth; ++v) {
+            const auto weights = load_b(v);
+            UIF_UNROLL
+            for (int i = 0; i < Rows; ++i) sums[i][v] = P::multiply_add(column[i], weights, sums[i][v]);
+          }
+        } else {
+          typename P::Operand weights[kWidth];
+          UIF_UNROLL
+          for (int v = 0; v < kWidth; ++v) weights[v] = load_b(v);
+          UIF_UNROLL
+          for (int i = 0; i < Rows; ++i) {
+            const auto x = P::broadcast(a[i] + k);
+            UIF_UNROLL
+            for (int v = 0; v < kWidth; ++v) sums[i][v] = P::multiply_add(x, weights[v], sums[i][v]);
           }
         }
-      }
-      UIF_NO_UNROLL
-      for (; k < end; k += kAStep) {
-        UIF_OPAQUE(k);
-        step(k);
-      }
-    } while (++tap != taps_end);
+        b += b_stride;
+        UIF_OPAQUE(b);
+      };
 
-    if (s.partial) {
-      for_each_place<Sums, Rows, kWidth>(
-          s.partial + row * s.partial_stride + column_offset, s.partial_stride,
-          [&](int i, int v, const Sum* p) UIF_LAMBDA { sums[i][v] = Sums::add(sums[i][v], Sums::load(p)); });
+      const int64_t* tap = s.tap_offsets;
+      const int64_t* const taps_end = tap + s.taps;
+      do {
+        int64_t k = *tap;
+        const int64_t end = k + run_bytes;
+        UIF_NO_UNROLL
+        for (const int64_t last = end - kUnroll * kAStep; k <= last; k += kUnroll * kAStep) {
+          UIF_OPAQUE(k);
+          UIF_UNROLL
+          for (int u = 0; u < kUnroll; ++u) {
+            step(k + u * kAStep);
+            UIF_UNROLL
+            for (int line = u; line < kPrefetches; line += kUnroll) {
+              UIF_PREFETCH(prefetch);
+              prefetch += prefetch_step;
+              UIF_OPAQUE(prefetch);
+            }
+          }
+        }
+        UIF_NO_UNROLL
+        for (; k < end; k += kAStep) {
+          UIF_OPAQUE(k);
+          step(k);
+        }
+      } while (++tap != taps_end);
+
+      if (s.partial) {
+        for_each_place<Sums, Rows, kWidth>(s.partial + row * s.partial_stride + column_offset,
+                                           s.partial_stride, [&](int i, int v, const Sum* p) UIF_LAMBDA {
+                                             sums[i][v] = Sums::add(sums[i][v], Sums::load(p));
+                                           });
+      }
+      if (!s.epilogue) {
+        for_each_place<Sums, Rows, kWidth>(
+            c, t.c_stride, [&](int i, int v, Sum* p) UIF_LAMBDA { Sums::store(p, sums[i][v]); });
+        continue;
+      }
+      typename Results::Reg results[Rows][kWidth];
+      for_each_register<Rows, kWidth>([&](int i, int v)
+                                          UIF_LAMBDA { results[i][v] = P::result(sums[i][v]); });
+      apply_epilogue<Results>(results, *s.epilogue, column_offset,
+                              t.residual + down * Rows * t.residual_stride + offset, t.residual_stride);
+      for_each_place<Results, Rows, kWidth>(
+          c, t.c_stride, [&](int i, int v, auto* p) UIF_LAMBDA { Results::store(p, results[i][v]); });
     }
-    if (!s.epilogue) {
-      for_each_place<Sums, Rows, kWidth>(c, t.c_stride,
-                                         [&](int i, int v, Sum* p) UIF_LAMBDA { Sums::store(p, sums[i][v]); });
-      continue;
-    }
-    typename Results::Reg results[Rows][kWidth];
-    for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { results[i][v] = P::result(sums[i][v]); });
-    apply_epilogue<Results>(results, *s.epilogue, column_offset, t.residual + down * Rows * t.residual_stride + offset, t.residual_stride);
-    for_each_place<Results, Rows, kWidth>(c, t.c_stride,
-                                          [&](int i, int v, auto* p) UIF_LAMBDA { Results::store(p, results[i][v]); });
-  }
   }
 }
 

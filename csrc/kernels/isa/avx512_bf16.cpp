@@ -9,6 +9,12 @@ namespace {
 struct BFloatProduct : LaneProduct<I32, F32, BFloat, BFloat> {
   using Sums = F32;
 
+  // Bochs 3.0, which tests this, misreads the offset of vdpbf16ps's memory operand, so use a register.
+  static UIF_INLINE I32::Reg load(const BFloat* p) {
+    I32::Reg pairs = I32::load(p);
+    UIF_PIN(pairs);
+    return pairs;
+  }
   static UIF_INLINE F32::Reg multiply_add(I32::Reg a, I32::Reg b, F32::Reg sum) {
     return _mm512_dpbf16_ps(sum, read_unaligned<__m512bh>(&a), read_unaligned<__m512bh>(&b));
   }

@@ -37,8 +37,11 @@ class Winograd {
         layout_(g_, form, best_panel_width(engine_, g_.filters)),
         tiles_down_(divide_up(job.call.out.shape[kHeight], form.height.outputs)),
         tiles_across_(divide_up(job.call.out.shape[kWidth], form.width.outputs)),
-        piece_bytes_(round_up(g_.channels, engine_.lanes) * kFloat),
-        in_tile_bytes_(spread_stride(layout_.pieces() * piece_bytes_)),
+        piece_bytes_(g_.channels * kFloat),
+        in_tile_bytes_(spread_stride(
+            round_up((layout_.pieces() - 1) * g_.channels + round_up(g_.channels, engine_.lanes),
+                     engine_.lanes) *
+            kFloat)),
         out_tile_bytes_(layout_.block_panels * layout_.panel_width * kFloat) {}
 
   int64_t tiles() const { return job_.call.out.shape[kBatch] * tiles_down_ * tiles_across_; }
@@ -51,8 +54,8 @@ class Winograd {
   double cycles() const {
     const double rows = static_cast<double>(tiles() * job_.call.out.shape[kDepth]);
     const double planes = static_cast<double>(g_.groups * layout_.planes);
-    const double products =
-        product_cycles(engine_, rows, g_.kernel[0] * layout_.pieces() * g_.channels, g_.filters, planes);
+    const int64_t mean_depth = layout_.bytes_a_panel / (layout_.planes * layout_.panel_width * kFloat);
+    const double products = product_cycles(engine_, rows, mean_depth, g_.filters, planes);
     const auto vectors = static_cast<double>(layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
                                              divide_up(g_.filters, engine_.lanes));
     const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
@@ -65,7 +68,7 @@ class Winograd {
     // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill
     // out of it.
     const int64_t row_bytes = layout_.planes * (in_tile_bytes_ + out_tile_bytes_);
-    const int64_t fewest = layout_.group_bytes() <= l2 / 2 ? 2 * tile_rows : 4 * tile_rows;
+    const int64_t fewest = (g_.kernel[0] > 1 || layout_.planes <= 6 ? 8 : 5) * tile_rows;
     const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192),
                                   std::max<int64_t>(kMaxScratch / least_bytes(), 1));
     const Cuts slices = Cuts::of_at_most(
@@ -132,25 +135,11 @@ class Winograd {
     const Planes out = take_planes(rows * out_tile_bytes_, scratch);
     transform_input(block, group, in);
 
-    const int64_t taps = g_.kernel[0] * layout_.pieces();
-    auto* tap_offsets = reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(taps) * sizeof(int64_t)));
-    for (int64_t t = 0; t < taps; ++t)
-      tap_offsets[t] = t / layout_.pieces() * slice_bytes + t % layout_.pieces() * piece_bytes_;
-    kernels::Strip strip{};
-    strip.rows = rows;
-    strip.a_stride = in_tile_bytes_;
-    strip.tap_offsets = tap_offsets;
-    strip.taps = taps;
-    strip.steps = g_.channels;
-    strip.b_stride = layout_.panel_width * kFloat;
-    strip.panel_stride = layout_.panel_bytes;
-    strip.panel_vectors = static_cast<int>(layout_.panel_width / engine_.lanes);
-    strip.c_stride = out_tile_bytes_;
-
     const int64_t block_filters = out_tile_bytes_ / kFloat;
     for (int64_t filter = first_filter; filter < end_filter; filter += block_filters) {
       const int64_t filters = std::min(block_filters, end_filter - filter);
-      multiply_planes(strip, in, weights + layout_.block_offset(filter / block_filters), filters, out);
+      multiply_planes(block, in, weights + filter / layout_.panel_width * layout_.bytes_a_panel, filters,
+                      out);
       for (int64_t d = 0; d < block.depths; ++d) {
         for_each_run(block, [&](const TileRun& run) {
           byte* planes = out.data + (d * block.tiles + run.index) * out_tile_bytes_;
@@ -179,61 +168,95 @@ class Winograd {
   }
 
   void transform_run(View image, const TileRun& run, const Planes& planes) const {
-    int64_t top = run.y - job_.call.padding_before[1], left = run.x - job_.call.padding_before[2];
+    const Pieces &down = layout_.down, &across = layout_.across;
+    int64_t top = run.y * down.stride - job_.call.padding_before[1];
+    int64_t left = run.x * across.stride - job_.call.padding_before[2];
+    int64_t channels = g_.channels;
     runtime::Scratch scratch;
-    if (image.type != DType::f32 || !image.has_dense_channels()) {
-      const auto crop = [&](int axis, int64_t& first, int64_t size) {
+    if (image.type != DType::f32 || !image.has_dense_channels() || channels < engine_.lanes) {
+      const auto crop = [&](int axis, int64_t& first, const Pieces& pieces, int64_t outputs) {
+        const int64_t size =
+            pieces.first_tap(pieces.count - 1) + (outputs + pieces.taps - 2) * pieces.stride + 1;
         const int64_t begin = std::clamp<int64_t>(first, 0, image.shape[axis]);
         image = image.slice(axis, begin, std::clamp<int64_t>(first + size, 0, image.shape[axis]) - begin);
         first -= begin;
       };
-      crop(kHeight, top, form_.height.outputs + layout_.pieces_down * form_.height.taps - 1);
-      crop(kWidth, left, run.tiles * form_.width.outputs + layout_.pieces_across * form_.width.taps - 1);
+      crop(kHeight, top, down, form_.height.outputs);
+      crop(kWidth, left, across, run.tiles * form_.width.outputs);
       image.quantization.scale = 1;
+      // Our own copy can be read in whole vectors. The extra lanes land where the next piece overwrites them.
+      const int64_t bytes = image.size() * kFloat;
       const View staged =
-          dense_view(scratch.take(static_cast<size_t>(image.size() * kFloat)), DType::f32, image.shape);
+          dense_view(scratch.take(static_cast<size_t>(bytes + kCacheLine)), DType::f32, image.shape);
+      std::memset(staged.data + bytes, 0, kCacheLine);
       copy(job_.table, image, staged);
       image = staged;
+      channels = round_up(channels, engine_.lanes);
     }
+    // How many steps from `first` come before `bound`.
+    const auto steps_before = [](int64_t bound, int64_t first, int64_t stride) {
+      return bound <= first ? 0 : stride == 1 ? bound - first : divide_up(bound - first, stride);
+    };
     byte* piece = planes.data;
-    for (int64_t i = 0; i < layout_.pieces_down; ++i) {
-      for (int64_t j = 0; j < layout_.pieces_across; ++j, piece += piece_bytes_) {
-        const int64_t y = top + i * form_.height.taps, x = left + j * form_.width.taps;
-        form_.to_planes({run.tiles, g_.channels,
-                         image.data + (y * image.strides[kHeight] + x * image.strides[kWidth]),
-                         image.strides[kHeight], image.strides[kWidth], -y, image.shape[kHeight] - y, -x,
-                         image.shape[kWidth] - x, piece, planes.stride, in_tile_bytes_});
+    for (int64_t i = 0; i < down.count; ++i) {
+      for (int64_t j = 0; j < across.count; ++j, piece += piece_bytes_) {
+        const int64_t y = top + down.first_tap(i), x = left + across.first_tap(j);
+        form_.to_planes(
+            {run.tiles, channels, image.data + (y * image.strides[kHeight] + x * image.strides[kWidth]),
+             image.strides[kHeight] * down.stride, image.strides[kWidth] * across.stride,
+             steps_before(0, y, down.stride), steps_before(image.shape[kHeight], y, down.stride),
+             steps_before(0, x, across.stride), steps_before(image.shape[kWidth], x, across.stride), piece,
+             planes.stride, in_tile_bytes_});
       }
     }
   }
 
   // A block's weights lie in the order of use, so whatever follows is what to prefetch.
-  void multiply_planes(kernels::Strip strip, const Planes& in, const byte* weights, int64_t filters,
+  void multiply_planes(const Block& block, const Planes& in, const byte* weights, int64_t filters,
                        const Planes& out) const {
     const int64_t l2 = runtime::caches().l2, panels = divide_up(filters, layout_.panel_width);
-    const int64_t at_once = std::max<int64_t>(l2 / 16 / layout_.panel_bytes, 1),
-                  padded = round_up(filters, engine_.lanes);
+    const int64_t padded = round_up(filters, engine_.lanes);
     const bool prefetch = layout_.group_bytes() > l2 / 4;
+    runtime::Scratch scratch;
+    auto* tap_offsets = reinterpret_cast<int64_t*>(
+        scratch.take(static_cast<size_t>(g_.kernel[0] * layout_.down.count) * sizeof(int64_t)));
+    kernels::Strip strip{};
+    strip.rows = block.depths * block.tiles;
+    strip.a_stride = in_tile_bytes_;
+    strip.a_repeat_stride = in.stride;
+    strip.tap_offsets = tap_offsets;
     strip.b = weights;
-    if (at_once >= panels) {
-      strip.a = in.data, strip.a_repeat_stride = in.stride;
-      strip.b_repeat_stride = panels * layout_.panel_bytes;
-      strip.c = out.data, strip.c_repeat_stride = out.stride;
-      strip.next_b = prefetch ? weights + strip.b_repeat_stride : nullptr;
-      strip.columns = padded;
-      strip.repeats = layout_.planes;
-      return engine_.multiply(strip);
-    }
-    for (int64_t plane = 0; plane < layout_.planes; ++plane) {
-      strip.a = in.data + plane * in.stride;
-      for (int64_t panel = 0; panel < panels; panel += at_once) {
-        const int64_t first = panel * layout_.panel_width;
-        const byte* const next = strip.b + std::min(at_once, panels - panel) * layout_.panel_bytes;
-        strip.columns = std::min(at_once * layout_.panel_width, padded - first);
-        strip.c = out.data + plane * out.stride + first * kFloat;
-        strip.next_b = prefetch ? next : nullptr;
-        engine_.multiply(strip);
-        strip.b = next;
+    strip.b_stride = layout_.panel_width * kFloat;
+    strip.panel_vectors = static_cast<int>(layout_.panel_width / engine_.lanes);
+    strip.c_stride = out_tile_bytes_;
+    strip.c_repeat_stride = out.stride;
+
+    for (int r = 0; r < layout_.run_count; ++r) {
+      const PlaneRun& run = layout_.runs[r];
+      const int64_t taps_down = run.pieces_across == layout_.across.count ? 1 : run.pieces_down;
+      strip.taps = 0;
+      for (int64_t d = 0; d < g_.kernel[0]; ++d) {
+        for (int64_t i = 0; i < taps_down; ++i) {
+          tap_offsets[strip.taps++] =
+              d * block.tiles * in_tile_bytes_ + i * layout_.across.count * piece_bytes_;
+        }
+      }
+      strip.steps = run.pieces_down / taps_down * run.pieces_across * g_.channels;
+      strip.panel_stride = run.panel_bytes;
+      // One call takes all the planes if each is small, else a few panels of one.
+      const int64_t at_once = std::clamp<int64_t>(l2 / 16 / run.panel_bytes, 1, panels);
+      strip.repeats = at_once == panels ? run.planes : 1;
+      for (int64_t plane = run.first; plane < run.first + run.planes; plane += strip.repeats) {
+        strip.a = in.data + plane * in.stride;
+        for (int64_t panel = 0; panel < panels; panel += at_once) {
+          const int64_t first = panel * layout_.panel_width;
+          strip.columns = std::min(at_once * layout_.panel_width, padded - first);
+          strip.b_repeat_stride = std::min(at_once, panels - panel) * run.panel_bytes;
+          strip.c = out.data + plane * out.stride + first * kFloat;
+          strip.next_b = prefetch ? strip.b + strip.b_repeat_stride : nullptr;
+          engine_.multiply(strip);
+          strip.b += strip.repeats * strip.b_repeat_stride;
+        }
       }
     }
   }
@@ -250,16 +273,24 @@ class Winograd {
     const Output output(finish, out, box.of(call.residual).slice(kChannel, channel, filters), channel,
                         Output::kResidualKept, scratch);
     const View& target = output.target();
-    bool* non_finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(run.tiles)));
-    const bool any =
-        form_.to_pixels({run.tiles, filters, target.data, target.strides[kHeight], target.strides[kWidth], 0,
-                         box.size[kHeight], 0, box.size[kWidth], planes.data, planes.stride, out_tile_bytes_},
-                        output.epilogue(), output.residual().strides[kHeight], non_finite);
-    output.deliver();
+    // Returns whether those tiles came out finite.
+    const auto transform = [&](int64_t first, int64_t tiles) {
+      kernels::Epilogue epilogue = output.epilogue();
+      if (epilogue.residual) epilogue.residual += first * step * epilogue.residual_stride;
+      return form_.to_pixels(
+          {tiles, filters, target.data + first * step * target.strides[kWidth], target.strides[kHeight],
+           target.strides[kWidth], 0, box.size[kHeight], 0, box.size[kWidth] - first * step,
+           planes.data + first * out_tile_bytes_, planes.stride, out_tile_bytes_},
+          epilogue, output.residual().strides[kHeight]);
+    };
+    if (transform(0, run.tiles)) return output.deliver();
 
     // The transforms spread one NaN or infinity over a whole tile. The direct sum puts it where it belongs.
-    for (int64_t t = 0; any && t < run.tiles; ++t) {
-      if (!non_finite[t]) continue;
+    bool* finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(run.tiles)));
+    for (int64_t t = 0; t < run.tiles; ++t) finite[t] = transform(t, 1);
+    output.deliver();
+    for (int64_t t = 0; t < run.tiles; ++t) {
+      if (finite[t]) continue;
       Box tile = box;
       tile.begin[kWidth] += t * step;
       const int64_t width = tile.size[kWidth] = std::min(step, box.size[kWidth] - t * step);
@@ -283,8 +314,9 @@ void run_winograd(const Job& job, const Method& method) { Winograd(job, *method.
 
 const char* winograd_obstacle(const Job& job) {
   const Geometry& g = job.geometry;
-  if (g.kernel[2] < 3) return "a kernel of 3 or more on the last axis";
-  if (g.stride != Spatial{1, 1, 1}) return "stride 1";
+  if (g.kernel[2] <= g.stride[2]) return "a kernel that is longer than the stride on the last axis";
+  if (g.stride[0] > 1) return "stride 1 on the depth axis";
+  if (g.stride[1] > g.kernel[1]) return "a stride that is no longer than the kernel";
   if (g.dilation != Spatial{1, 1, 1}) return "dilation 1";
   if (g.is_depthwise() || g.channels == 0) return "more than one input channel a group";
   if (job.engine.sum != DType::f32) return "float32, float16 or bfloat16 data";
@@ -293,9 +325,14 @@ const char* winograd_obstacle(const Job& job) {
 
 void offer_winograd(const Job& job, bool insisted, Methods& methods) {
   const Geometry& g = job.geometry;
-  if (winograd_obstacle(job) || (!insisted && std::min(g.channels, g.filters) < 8)) return;
+  if (winograd_obstacle(job)) return;
+  // With fewer, the transforms cost more than the products that they save.
+  if (!insisted && std::min(g.channels * g.stride[1] * g.stride[2], g.filters) < 8) return;
   for (const WinogradKernels& form : job.table.winograd) {
-    if (form.height.taps > g.kernel[1] || form.width.taps > g.kernel[2]) continue;
+    if (-1 >= 0 && &form != job.table.winograd + 0) continue;
+    if (form.height.taps > divide_up(g.kernel[1], g.stride[1]) ||
+        form.width.taps > divide_up(g.kernel[2], g.stride[2]))
+      continue;
     const Winograd winograd(job, form);
     // Whoever stores weights in a narrow type wants them small, and transformed weights are not.
     const bool bloats = job.filters.type() != DType::f32 && winograd.weight_bytes() > 1 << 20;

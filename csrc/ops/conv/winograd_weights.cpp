@@ -19,33 +19,70 @@ double coefficient(const kernels::WinogradAxis& axis, int point, int64_t tap) {
   return power;
 }
 
+double coefficient(const kernels::WinogradAxis& axis, const Pieces& pieces, int64_t piece, int point,
+                   int64_t tap) {
+  tap -= pieces.first_tap(piece);
+  return tap % pieces.stride == 0 ? coefficient(axis, point, tap / pieces.stride) : 0;
+}
+
 }  // namespace
 
+Pieces::Pieces(int64_t kernel, int64_t stride_, int taps_) : stride(stride_), taps(taps_) {
+  const auto starting_before = [&](int64_t tap) {
+    return tap / (stride * taps) * stride + std::min(stride, tap % (stride * taps));
+  };
+  count = starting_before(kernel);
+  full = starting_before(kernel - stride * (taps - 1));
+}
+
 WinogradLayout::WinogradLayout(const Geometry& g, const kernels::WinogradKernels& form, int64_t width)
-    : planes(points(form.height) * points(form.width)),
-      pieces_down(divide_up(g.kernel[1], form.height.taps)),
-      pieces_across(divide_up(g.kernel[2], form.width.taps)),
+    : down(g.kernel[1], g.stride[1], form.height.taps),
+      across(g.kernel[2], g.stride[2], form.width.taps),
+      planes(points(form.height) * points(form.width)),
       panel_width(width),
       panels(divide_up(g.filters, width)),
-      panel_bytes(g.kernel[0] * pieces() * g.channels * width * size_of(DType::f32)) {
+      bytes_a_panel(0) {
   // Each block reads all the transformed input again, so the deeper the sum, the wider the block.
-  const int64_t filters = std::clamp<int64_t>(g.channels / 2, 32, 128) * (planes <= 6 ? 4 : 1);
+  const int64_t filters = std::clamp<int64_t>(g.channels / 2, 64, 128) * (planes <= 6 ? 4 : 1);
   block_panels = divide_up(panels, divide_up(panels, std::max<int64_t>(filters / width, 1)));
+
+  // Planes go down first, then across, and infinity is each axis's last point.
+  int64_t plane = 0;
+  const auto add = [&](int64_t count, int64_t pieces_down, int64_t pieces_across) {
+    if (count == 0) return;
+    const int64_t panel_bytes =
+        g.kernel[0] * pieces_down * pieces_across * g.channels * width * size_of(DType::f32);
+    PlaneRun* last = run_count > 0 ? runs + run_count - 1 : nullptr;
+    if (last && last->pieces_down == pieces_down && last->pieces_across == pieces_across) {
+      last->planes += count;
+    } else {
+      runs[run_count++] = {plane, count, pieces_down, pieces_across, panel_bytes, bytes_a_panel};
+    }
+    plane += count;
+    bytes_a_panel += count * panel_bytes;
+  };
+  for (int column = points(form.width); column > 0; --column) {
+    add(points(form.height) - 1, down.count, column > 1 ? across.count : across.full);
+    add(1, down.full, column > 1 ? across.count : across.full);
+  }
 }
 
 WinogradWeightTransform::WinogradWeightTransform(const Geometry& geometry,
                                                  const kernels::WinogradKernels& form,
                                                  const WinogradLayout& layout)
     : geometry_(geometry), layout_(layout) {
+  std::vector<double> of_columns(static_cast<size_t>(geometry.kernel[2]));
   for (int64_t piece = 0; piece < layout.pieces(); ++piece) {
-    const int64_t top = piece / layout.pieces_across * form.height.taps;
-    const int64_t left = piece % layout.pieces_across * form.width.taps;
-    for (int plane = 0; plane < layout.planes; ++plane) {
-      const int down = plane % points(form.height), across = plane / points(form.height);
-      for (int64_t y = 0; y < geometry.kernel[1]; ++y) {
-        const double of_row = coefficient(form.height, down, y - top);
-        for (int64_t x = 0; x < geometry.kernel[2]; ++x) {
-          coefficients_.push_back(static_cast<float>(of_row * coefficient(form.width, across, x - left)));
+    for (int across = 0; across < points(form.width); ++across) {
+      for (size_t x = 0; x < of_columns.size(); ++x) {
+        of_columns[x] = coefficient(form.width, layout.across, piece % layout.across.count, across,
+                                    static_cast<int64_t>(x));
+      }
+      for (int down = 0; down < points(form.height); ++down) {
+        for (int64_t y = 0; y < geometry.kernel[1]; ++y) {
+          const double of_row = coefficient(form.height, layout.down, piece / layout.across.count, down, y);
+          for (const double of_column : of_columns)
+            coefficients_.push_back(static_cast<float>(of_row * of_column));
         }
       }
     }
@@ -59,7 +96,6 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
   const int64_t taps = geometry_.kernel[1] * geometry_.kernel[2],
                 tap_bytes = geometry_.channels * layout_.panel_width * kSize;
   kernels::Strip strip{};
-  strip.rows = layout_.planes;
   strip.columns = tap_bytes / kSize;
   strip.a_stride = taps * kSize;
   strip.tap_offsets = kOneTap;
@@ -69,14 +105,22 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
   strip.panel_vectors = engine.panel_vectors;
   strip.panel_stride = engine.panel_vectors * engine.lanes * kSize;
   for (int64_t panel = first / layout_.panel_width; panel * layout_.panel_width < first + columns; ++panel) {
-    const int64_t block = panel / layout_.block_panels;
-    strip.c = group + layout_.block_offset(block) + panel % layout_.block_panels * layout_.panel_bytes;
-    strip.c_stride = layout_.plane_bytes(block);
-    for (int64_t depth = 0; depth < geometry_.kernel[0]; ++depth) {
-      strip.b = panels.data + panel * panels.stride + depth * taps * tap_bytes;
-      for (int64_t piece = 0; piece < layout_.pieces(); ++piece, strip.c += tap_bytes) {
-        strip.a = reinterpret_cast<const byte*>(coefficients_.data() + piece * layout_.planes * taps);
-        engine.multiply(strip);
+    const int64_t in_block = panel % layout_.block_panels, block_start = panel - in_block;
+    const int64_t block_panels = std::min(layout_.block_panels, layout_.panels - block_start);
+    for (int r = 0; r < layout_.run_count; ++r) {
+      const PlaneRun& run = layout_.runs[r];
+      strip.rows = run.planes;
+      strip.c = group + block_start * layout_.bytes_a_panel + block_panels * run.offset +
+                in_block * run.panel_bytes;
+      strip.c_stride = block_panels * run.panel_bytes;
+      for (int64_t depth = 0; depth < geometry_.kernel[0]; ++depth) {
+        strip.b = panels.data + panel * panels.stride + depth * taps * tap_bytes;
+        for (int64_t i = 0; i < run.pieces_down * run.pieces_across; ++i, strip.c += tap_bytes) {
+          const int64_t piece = i / run.pieces_across * layout_.across.count + i % run.pieces_across;
+          strip.a = reinterpret_cast<const byte*>(coefficients_.data() +
+                                                  (piece * layout_.planes + run.first) * taps);
+          engine.multiply(strip);
+        }
       }
     }
   }

@@ -1,5 +1,7 @@
 // Weights in Winograd's domain: [block of filters][plane][panel][depth tap][piece][channel][filter].
-// A kernel longer than the form's taps is cut into pieces, whose products add up like further channels.
+//
+// A kernel that is strided, or longer than the form's taps, is cut into pieces that the form fits: each takes
+// every stride-th tap. Their products add up like further channels.
 #pragma once
 
 #include <vector>
@@ -11,20 +13,37 @@ namespace uif::ops {
 
 inline int points(const kernels::WinogradAxis& axis) { return axis.outputs + axis.taps - 1; }
 
+// The pieces of one axis.
+struct Pieces {
+  Pieces(int64_t kernel, int64_t stride, int taps);
+
+  int64_t first_tap(int64_t piece) const { return piece % stride + piece / stride * stride * taps; }
+
+  int64_t stride, taps, count;
+  // The first so many have their last tap. The others are zero at the point at infinity, and are left out
+  // there.
+  int64_t full;
+};
+
+// Neighbouring planes that hold the same pieces.
+struct PlaneRun {
+  int64_t first, planes, pieces_down, pieces_across;
+  int64_t panel_bytes;
+  int64_t offset;  // for each panel of the block
+};
+
 struct WinogradLayout {
   WinogradLayout(const Geometry& geometry, const kernels::WinogradKernels& form, int64_t panel_width);
 
-  int64_t planes, pieces_down, pieces_across;
-  int64_t panel_width, panels, panel_bytes;
-  int64_t block_panels;  // the last block may have fewer
+  Pieces down, across;
+  int64_t planes, panel_width, panels;
+  int64_t block_panels;   // the last block may have fewer
+  int64_t bytes_a_panel;  // over all planes
+  PlaneRun runs[12];
+  int run_count = 0;
 
-  int64_t pieces() const { return pieces_down * pieces_across; }
-  int64_t group_bytes() const { return planes * panels * panel_bytes; }
-  int64_t block_offset(int64_t block) const { return block * block_panels * planes * panel_bytes; }
-  int64_t plane_bytes(int64_t block) const {
-    const int64_t left = panels - block * block_panels;
-    return (left < block_panels ? left : block_panels) * panel_bytes;
-  }
+  int64_t pieces() const { return down.count * across.count; }
+  int64_t group_bytes() const { return panels * bytes_a_panel; }
 };
 
 class WinogradWeightTransform {
