@@ -33,8 +33,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("groups", nargs="*", help="such as matmul, conv.dense3x3 or '*.conv3d' (default: all)")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="default: 1 2")
-    add("--quick", action="store_true", help=f"{QUICK_ROUNDS} bursts each, and save nothing")
-    add("--rounds", type=int, default=FULL_ROUNDS, help="bursts for each contestant (default: %(default)s)")
+    add("--quick", action="store_true", help=f"{QUICK_ROUNDS} turns each, and save nothing")
+    add("--rounds", type=int, default=FULL_ROUNDS, help="turns for each contestant (default: %(default)s)")
     add("--shape", nargs="+", help="in place of the groups' shapes: 128x768x3072, 1x64x56x56:128k3s2g4")
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="race only these; none if left empty")
     add("--algorithm", nargs="+", default=[], help="also time convolution with these algorithms")

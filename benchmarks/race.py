@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-BURST_SECONDS = 0.008
+BURST_SECONDS = 0.001  # Short enough for some bursts to escape every interruption.
+TURN_SECONDS = 0.012
 RACE_SECONDS = 5.0  # Slow shapes stop here, short of their rounds,
 FEWEST_ROUNDS = 3  # but never before this many.
 CHECKED_ROWS = 2048
@@ -109,6 +110,17 @@ def _burst(call: Callable[[], Any], calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def _take_turn(call: Callable[[], Any], best: float) -> float:
+    """The first burst wakes the threads and refills the caches, so there is a second unless a call is long."""
+    deadline = time.perf_counter() + TURN_SECONDS
+    best = min(best, _burst(call, 1))
+    while best < 4 * TURN_SECONDS:
+        best = min(best, _burst(call, math.ceil(BURST_SECONDS / best)))
+        if time.perf_counter() > deadline:
+            break
+    return best
+
+
 def race(
     contestants: Sequence[Contestant], reference: Reference | None, rounds: int, threads: int
 ) -> dict[str, float]:
@@ -130,12 +142,7 @@ def race(
             for contestant in contestants:
                 if threads > 1:
                     _wait_for_idle_threads()
-                seconds = best[contestant.name]
-                if turn == 0 or seconds < 4 * BURST_SECONDS:  # Wakes its threads and refills the caches.
-                    seconds = min(seconds, _burst(contestant.call, 1))
-                if turn > 0 or seconds < 4 * BURST_SECONDS:
-                    seconds = _burst(contestant.call, math.ceil(BURST_SECONDS / seconds))
-                best[contestant.name] = min(best[contestant.name], seconds)
+                best[contestant.name] = _take_turn(contestant.call, best[contestant.name])
     finally:
         gc.enable()
     return best
