@@ -115,4 +115,40 @@ py::object matmul(Arguments arguments) {
   return output.finish();
 }
 
+namespace {
+
+// Set once, at import, and never freed.
+PyObject* general_matmul = nullptr;
+PyObject* one = nullptr;
+
+// Runs matmul(a, b) and matmul(a, b, out=out) on floats, and passes on the rest and whatever is refused.
+PyObject* public_matmul(PyObject*, Arguments arguments, py::ssize_t count, PyObject* keywords) {
+  const bool has_out = keywords && PyTuple_GET_SIZE(keywords) == 1 &&
+                       PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "out") == 0;
+  if (count == 2 && (!keywords || has_out)) {
+    PyObject* const none = Py_None;
+    PyObject* const all[] = {
+        arguments[0], arguments[1], none, none, none, one, one, has_out ? arguments[2] : none, none};
+    PyObject* result = fastcall<matmul, 9>(nullptr, all, 9);
+    if (result || !PyErr_ExceptionMatches(PyExc_ValueError)) return result;
+    PyErr_Clear();
+  }
+  return PyObject_Vectorcall(general_matmul, arguments, static_cast<size_t>(count), keywords);
+}
+
+}  // namespace
+
+py::object matmul_shortcut(Arguments arguments) {
+  static PyMethodDef definition{"matmul",
+                                reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(public_matmul)),
+                                METH_FASTCALL | METH_KEYWORDS, nullptr};
+  const char* doc = PyUnicode_AsUTF8AndSize(arguments[1], nullptr);
+  if (!doc) return {};
+  Py_INCREF(arguments[1]);
+  definition.ml_doc = doc;
+  general_matmul = Py_NewRef(arguments[0]);
+  one = py::float_(1.0).release().ptr();
+  return py::reinterpret_steal<py::object>(PyCFunction_New(&definition, nullptr));
+}
+
 }  // namespace uif::bindings

@@ -89,6 +89,7 @@ py::object relabel_bfloat16(Arguments arguments) {
 void bind_ops(py::module_& module) {
   static PyMethodDef methods[] = {
       method<matmul, 9>("matmul", "A product with numpy.matmul's shape rules and a fused epilogue."),
+      method<matmul_shortcut, 2>("matmul_shortcut", "The public matmul, given its general form."),
       method<make_layer, 11>("make_layer", "Packs a layer's weights."),
       method<read_weights, 2>("read_weights", "Writes a layer's weights back to an array."),
       method<prepare_call, 8>("prepare_call", "Fixes the shapes and types of a call to a layer."),

@@ -6,6 +6,7 @@
 namespace uif::bindings {
 
 py::object matmul(Arguments arguments);
+py::object matmul_shortcut(Arguments arguments);
 
 py::object make_layer(Arguments arguments);
 py::object read_weights(Arguments arguments);

@@ -62,7 +62,7 @@ def convolve(x, weight, stride=1, padding=0, dilation=1, groups=1):
         starts = np.array(tap) * dilation
         window = x[(..., *map(slice, starts, starts + (size - 1) * stride + 1, stride))]
         inputs = window.reshape(len(x), groups, weight.shape[1], math.prod(size))
-        total = total + weight[(..., *tap)].reshape(groups, -1, weight.shape[1]) @ inputs
+        total = total + weight[(..., *tap)].reshape(groups, -1, weight.shape[1]).copy() @ inputs
     return total.reshape(len(x), len(weight), *size)
 
 

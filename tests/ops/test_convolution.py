@@ -172,6 +172,20 @@ def test_large_layers_give_the_same_right_bits_anywhere(rng, set_threads, name, 
     assert_close(out, expected, tolerance=2e-5)
 
 
+def test_a_repeated_function_call_remembers_only_its_checks(rng):
+    padding = [1, 1]
+    for cells in (1, 1, 2, 2):
+        padding[0] = cells
+        x, weight, bias = sample(rng, (1, 2, 5, 6)), sample(rng, (3, 2, 2, 2)), sample(rng, 3)
+        expected = convolve(x, weight, padding=[(cells, cells), (1, 1)]) + per_channel(bias, 4)
+        assert_close(uif.conv2d(x, weight, bias, 1, padding, residual=expected), 2 * expected, np.float64)
+        assert_close(uif.conv2d(x, weight, bias, 1, padding), expected)
+        with pytest.raises(TypeError, match="stride"):
+            uif.conv2d(x, weight, bias, 1.0, padding)
+        with pytest.raises(ValueError, match="out has shape"):
+            uif.conv2d(x, weight, bias, 1, padding, out=x)
+
+
 def test_out_may_be_the_input(rng, threads):
     x, weight = sample(rng, (1, 16, 40, 40)), sample(rng, (16, 16, 3, 3))
     expected = uif.conv2d(x, weight, padding=1, residual=x)

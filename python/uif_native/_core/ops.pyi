@@ -1,5 +1,6 @@
 """Each function checks what memory safety needs, and raises a terse ValueError before it writes anything."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -28,6 +29,7 @@ def matmul(
     types: _Types | None,  # None: a, b, the residual and the result share one floating-point type
     /,
 ) -> _Array: ...
+def matmul_shortcut(general: Callable[..., Any], doc: str, /) -> Callable[..., Any]: ...
 def make_layer(
     weights: _Array,  # (O, D, H, W, I / groups), or (I, D, H, W, O / groups) when transposed
     scales: _Array | None,

@@ -1,5 +1,7 @@
 """Matrix products, convolutions and quantization: what `uif_native` loads at their first use."""
 
+from typing import TYPE_CHECKING
+
 from .activations import Clamp, HardSigmoid, LeakyReLU
 from .convolutions import (
     Conv1d,
@@ -19,7 +21,7 @@ from .gpu import to_device
 from .linear import Linear
 from .padding import pad
 from .plan import Plan
-from .products import gemm, matmul
+from .products import gemm, matmul, with_shortcut
 from .quantization import Quantized, quantize
 
 __all__ = [
@@ -47,6 +49,9 @@ __all__ = [
     "quantize",
     "to_device",
 ]
+
+if not TYPE_CHECKING:
+    matmul = with_shortcut(matmul)
 
 # Pickles record a class's module, and only the public one is kept for good.
 for _name in __all__:

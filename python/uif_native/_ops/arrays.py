@@ -116,7 +116,7 @@ def on_host(array: Array | _hip.DeviceArray) -> Array:
 
 
 def check_size(shape: Shape, dtype: DType) -> None:
-    if math.prod(size or 1 for size in shape) * dtype.itemsize >= _MAX_BYTES:
+    if math.prod(filter(None, shape)) * dtype.itemsize >= _MAX_BYTES:
         raise ValueError(f"a {dtype} result of shape {shape} is too large for any memory")
 
 

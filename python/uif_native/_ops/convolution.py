@@ -3,15 +3,37 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, ClassVar
+from operator import itemgetter
+from typing import Any, ClassVar, cast
+
+import numpy as np
 
 from .. import _hip
+from .._core import ops
+from . import arrays
+from .activations import Clamp, HardSigmoid, LeakyReLU
 from .arrays import FLOAT32, FLOAT64, Shape
 from .geometry import Geometry, Placement
 from .layer import Filters, Layer
 from .operands import Result
 
 _OPTIONS = ("stride", "padding", "dilation", "groups", "layout", "weight_layout")
+_COMMON = (*_OPTIONS, "activation", "algorithm", "requantize", "device")
+_FUNCTION_OPTIONS = {False: _COMMON, True: (*_COMMON, "output_padding")}  # by whether it is transposed
+_take_options = {transposed: itemgetter(*names) for transposed, names in _FUNCTION_OPTIONS.items()}
+_take_arrays = itemgetter("x", "weight", "bias", "residual", "out")
+
+# Checking a function's arguments takes longer than a small convolution, so what the checks conclude is kept:
+# the filters, and the arguments that make the native layer and its call. No weights are kept.
+_recipes: dict[object, tuple[Filters, tuple[Any, ...], tuple[Any, ...]]] = {}
+_REMEMBERED_RECIPES = 256
+
+
+def _is_literal(value: object) -> bool:
+    """Whether the value's repr says all that there is to know about it."""
+    if type(value) in (tuple, list):
+        return all(map(_is_literal, cast("list[object]", value)))
+    return value is None or type(value) in (int, str, Clamp, HardSigmoid, LeakyReLU)
 
 
 class Convolution(Layer):
@@ -30,11 +52,34 @@ class Convolution(Layer):
             self.plan([sizes[letter] for letter in geometry.layout], dtype)
 
     @classmethod
-    def _apply_once(cls, x: Any, residual: Any, out: Any, **arguments: Any) -> Result:
+    def _apply_once(cls, arguments: dict[str, Any]) -> Result:
         """Runs a function's arguments through a layer whose plan counts the cost of preparing weights."""
+        x, weight, bias, residual, out = _take_arrays(arguments)
+        options = _take_options[cls._TRANSPOSED](arguments)
+        key = None
+        if type(x) is type(weight) is np.ndarray and (bias is None or type(bias) is np.ndarray):
+            bias_type = None if bias is None else (bias.shape, bias.dtype)
+            # The options' text, because 1.0 and True equal 1, and a list has no hash.
+            key = cls, x.shape, x.dtype, weight.shape, weight.dtype, bias_type, repr(options)
+            if (recipe := _recipes.get(key)) is not None:
+                filters, layer_options, call_arguments = recipe
+                native = ops.make_layer(filters.native_view(weight), None, None, bias, *layer_options)
+                try:
+                    return ops.run_call(ops.prepare_call(native, *call_arguments), x, residual, out)
+                except ValueError:
+                    pass  # The residual or `out` needs converting or explaining.
+
         layer = cls.__new__(cls)
-        layer._build(**arguments, single_use=True)
-        return layer._apply(x, residual, out, None)
+        names = _FUNCTION_OPTIONS[cls._TRANSPOSED]
+        layer._build(weight, bias, single_use=True, **dict(zip(names, options, strict=True)))
+        result = layer._apply(x, residual, out, None)
+        is_float = key and all(array is None or arrays.is_float(array.dtype) for array in (weight, bias))
+        if is_float and layer._plain_calls and _is_literal(options):
+            if len(_recipes) >= _REMEMBERED_RECIPES:
+                _recipes.clear()
+            (call,) = layer._calls.values()
+            _recipes[key] = layer._filters, layer._native_options(layer._activation, True), call.arguments
+        return result
 
     def _read_options(self, weight_shape: Shape, options: dict[str, Any]) -> tuple[Filters, dict[str, Any]]:
         self._geometry = geometry = Geometry.read(self._RANK, self._TRANSPOSED, weight_shape, options)

@@ -34,7 +34,7 @@ def conv1d(
     requantize: Requantize = None, device: str = "cpu",
 ) -> Result:
     """`conv2d` in one dimension, with layouts ``"NCW"`` and ``"NWC"``."""
-    return Conv1d._apply_once(**locals())
+    return Conv1d._apply_once(locals())
 
 
 class Conv2d(Convolution):
@@ -77,7 +77,7 @@ def conv2d(
 
     It prepares the weights at every call. A `Conv2d` is faster when they are used again.
     """
-    return Conv2d._apply_once(**locals())
+    return Conv2d._apply_once(locals())
 
 
 class Conv3d(Convolution):
@@ -102,7 +102,7 @@ def conv3d(
     requantize: Requantize = None, device: str = "cpu",
 ) -> Result:
     """`conv2d` in three dimensions, with layouts ``"NCDHW"`` and ``"NDHWC"``."""
-    return Conv3d._apply_once(**locals())
+    return Conv3d._apply_once(locals())
 
 
 class ConvTranspose1d(Convolution):
@@ -129,7 +129,7 @@ def conv_transpose1d(
     requantize: Requantize = None, device: str = "cpu",
 ) -> Result:
     """`conv_transpose2d` in one dimension, with layouts ``"NCW"`` and ``"NWC"``."""
-    return ConvTranspose1d._apply_once(**locals())
+    return ConvTranspose1d._apply_once(locals())
 
 
 class ConvTranspose2d(Convolution):
@@ -161,7 +161,7 @@ def conv_transpose2d(
     requantize: Requantize = None, device: str = "cpu",
 ) -> Result:
     """A transposed convolution in one call; `ConvTranspose2d` describes the options."""
-    return ConvTranspose2d._apply_once(**locals())
+    return ConvTranspose2d._apply_once(locals())
 
 
 class ConvTranspose3d(Convolution):
@@ -188,4 +188,4 @@ def conv_transpose3d(
     requantize: Requantize = None, device: str = "cpu",
 ) -> Result:
     """`conv_transpose2d` in three dimensions, with layouts ``"NCDHW"`` and ``"NDHWC"``."""
-    return ConvTranspose3d._apply_once(**locals())
+    return ConvTranspose3d._apply_once(locals())

@@ -15,7 +15,7 @@ Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 IMAGE_AXES = "NDHWC"  # the native side's order
 _MAX_STEP = 2**31 - 1  # of a stride, a dilation or a padding, so that no offset overflows
-_MAX_SIZE = 2**39
+MAX_SIZE = 2**39
 
 
 class Placement(NamedTuple):
@@ -118,7 +118,7 @@ class Geometry:
                 f"output_padding {extra} must be smaller than stride {stride} or dilation {dilation}"
             )
         kernel = tuple(sizes[letter] for letter in letters)
-        if max(kernel) * max(dilation) >= _MAX_SIZE:
+        if max(kernel) * max(dilation) >= MAX_SIZE:
             raise ValueError(f"a kernel of {kernel} with dilation {dilation} is too large")
         return cls(
             letters=letters,
@@ -161,7 +161,7 @@ class Geometry:
         before, output = zip(*(self._place_axis(axis, size) for axis, size in enumerate(image)), strict=True)
         if min(output) < 1:
             raise ValueError(self._size_problem(shape, image))
-        if max(*shape, *output, *before, max(image) * self.transposed * max(self.stride)) >= _MAX_SIZE:
+        if max(*shape, *output, *before, max(image) * self.transposed * max(self.stride)) >= MAX_SIZE:
             raise ValueError(f"x of shape {shape} gives an output of size {output}, which is too large")
         sizes.update(zip(self.letters, output, strict=True), C=self.out_channels)
         return Placement(tuple(sizes.values()), tuple(map(IMAGE_AXES.index, layout)), before)

@@ -17,7 +17,7 @@ from . import arrays, gpu, operands
 from .activations import Activation, read_activation
 from .arguments import PICKLE_FORMAT, choice, integer, is_sequence, pickled_fields, quote
 from .arrays import FLOAT64, INT32, Array, Shape
-from .geometry import Placement
+from .geometry import MAX_SIZE, Placement
 from .operands import Operand, Out, Requantize, Result
 from .plan import Plan
 from .quantization import Encoding, encoded, read_requantize
@@ -50,7 +50,8 @@ class _Call(NamedTuple):
     placement: Placement
     result: Encoding
     residual: Encoding | None
-    native: Any  # None on a GPU
+    native: Any = None  # None on a GPU
+    arguments: tuple[Any, ...] = ()  # that made `native`, after the layer
 
 
 def _in_3d(sizes: Shape, filler: int) -> Shape:
@@ -81,7 +82,7 @@ class Layer:
         self._weight_shape: Shape = tuple(weight.shape)
         self._filters, self._options = self._read_options(self._weight_shape, options)
         operands.check_factor(self._weight_type, "weight", self._filters.channel_axis)
-        if weight.size >= 2**39:
+        if max(weight.size, *weight.shape) >= MAX_SIZE:
             raise ValueError(f"weight has shape {self._weight_shape}, which is too large for any memory")
         self._bias = operands.read_bias(bias, (self._filters.out_channels,), self._weight_type.quantized)
         if self._bias is not None:
@@ -116,13 +117,13 @@ class Layer:
             self._gpu_weights[False] = _hip.Weights(self._gpu, self._gpu_view(weight))
 
     def _pack(self, weight: Array, activation: Activation | None, single_use: bool = False) -> Any:
+        scales, zero_points = self._weight_type.by_channel(self._filters.out_channels)
+        options = self._native_options(activation, single_use)
+        return ops.make_layer(self._filters.native_view(weight), scales, zero_points, self._bias, *options)
+
+    def _native_options(self, activation: Activation | None, single_use: bool) -> tuple[Any, ...]:
         filters = self._filters
-        scales, zero_points = self._weight_type.by_channel(filters.out_channels)
-        return ops.make_layer(
-            filters.native_view(weight),
-            scales,
-            zero_points,
-            self._bias,
+        return (
             filters.groups,
             _in_3d(filters.stride, 1),
             _in_3d(filters.dilation, 1),
@@ -159,10 +160,8 @@ class Layer:
         residual_type = None
         if residual is not None:
             residual, residual_type = operands.read_operand(residual, "residual", self._gpu)
-        out, target = operands.read_out(
-            out, self._target if requantize is None else read_requantize(requantize)
-        )
-        return x, residual, out, x_type, residual_type, target
+        out, target = operands.read_out(out, read_requantize(requantize))
+        return x, residual, out, x_type, residual_type, target or self._target
 
     def _apply(self, x: Any, residual: Any, out: Any, requantize: Requantize) -> Result:
         x, residual, out, x_type, residual_type, target = self._read_call(x, residual, out, requantize)
@@ -228,12 +227,11 @@ class Layer:
             addends = [self._bias] if result.dtype == INT32 else []
             operands.check_integer_sums(x, self._weight_type, self._terms, *addends)
         if self._gpu is not None:
-            return _Call(placement, result, residual, None)
+            return _Call(placement, result, residual)
 
         # A residual of a floating-point result's own type changes nothing else, so one call serves both ways.
         accepted = residual or (result if arrays.is_float(result.dtype) else None)
-        native = ops.prepare_call(
-            layer or self._native,
+        arguments = (
             placement.axes,
             _in_3d(placement.padding_before, 0),
             self._native_shape(shape),
@@ -242,7 +240,9 @@ class Layer:
             (result.dtype, result.parameters),
             accepted and (accepted.dtype, accepted.parameters),
         )
-        return _Call(placement, result, residual, native)
+        return _Call(
+            placement, result, residual, ops.prepare_call(layer or self._native, *arguments), arguments
+        )
 
     def _native_shape(self, shape: Shape) -> Shape:
         return shape

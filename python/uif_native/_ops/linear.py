@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .. import _hip
 from .activations import ActivationLike
 from .arrays import Array, Shape
-from .geometry import IMAGE_AXES, Placement
+from .geometry import IMAGE_AXES, MAX_SIZE, Placement
 from .layer import Filters, Layer
 from .operands import Operand, Requantize
 
@@ -48,6 +48,8 @@ class Linear(Layer):
                 f"x has shape {shape}, but weight has shape {self._weight_shape} (out, in), so the last axis "
                 f"of x must be {inputs}{hint}"
             )
+        if max(self._native_shape(shape)) >= MAX_SIZE:
+            raise ValueError(f"x has shape {shape}, which is too large")
         return Placement((*shape[:-1], outputs), tuple(range(_MAX_AXES))[-len(shape) :])
 
     def _native_shape(self, shape: Shape) -> Shape:

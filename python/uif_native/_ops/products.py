@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
+import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _hip
@@ -42,6 +44,13 @@ def matmul(
         except ValueError:
             pass  # It takes only arrays of one floating-point type; the rest is converted or explained below.
     return _product(a, b, bias, None, fused, 1.0, 1.0, out, requantize, device)
+
+
+def with_shortcut(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`matmul` as a built-in that skips Python's frame where it can, for the sake of small products."""
+    signature = inspect.signature(function)
+    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
+    return ops.matmul_shortcut(function, f"matmul{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(function)}")
 
 
 def gemm(
@@ -85,6 +94,8 @@ def _product_shape(a: Shape, b: Shape) -> Shape:
 
 
 def _broadcast(first: Shape, second: Shape) -> Shape | None:
+    if first == second:
+        return first
     extra = len(second) - len(first)
     pairs = list(zip((1,) * extra + first, (1,) * -extra + second, strict=True))
     if any(x != y and 1 not in (x, y) for x, y in pairs):
@@ -121,7 +132,7 @@ def _product(
             raise ValueError(f"c has shape {c.shape}, which does not broadcast to the result's, {shape}")
     result = operands.result_encoding(a_type, b_type, None if c_is_weak else c_type, target)
     arrays.check_size(shape, result.dtype)
-    if depth * np.prod(shape, dtype=float) >= 2**59:
+    if depth * math.prod(shape) >= 2**59:
         raise ValueError(f"a has shape {a.shape} and b {b.shape}: their product is too large ever to finish")
     operands.check_out(out, shape, result.dtype, chosen)
     bias = operands.read_bias(bias, shape[-1:], a_type.quantized or b_type.quantized)
