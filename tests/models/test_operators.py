@@ -21,7 +21,7 @@ CONSTANTS = {
     **{
         "matrix": (8, 3),
         "positive": np.arange(1.0, 7),
-        "two": 2.0,
+        "two": 2.0, "three": 3.0,
         "scales": [1, 1, 1.7, 0.6],
         "last": [1, 2.0, 1, 3],
     },
@@ -75,6 +75,9 @@ OPERATIONS = [
         for axes in ("axes", "spatial")
     ),
     "y = Pow(v, two)",
+    "y = Pow(v, three)",
+    "a = Abs(v) q = Cast<to=2>(a) y = Cast<to=1>(q)",
+    "y = LRN<size=5, alpha=0.5, beta=0.6>(v)",
     "y = Slice(v, starts, ends, axes, steps)",
     "y = Gather<axis=2>(v, picks)",
     "y = Reshape(v, shape)",

@@ -88,7 +88,7 @@ class Tensor:
     def of(value: npt.ArrayLike) -> Tensor:
         array = np.asarray(value)
         tensor = Tensor.dense(array.shape, array.dtype)
-        tensor.storage.data = np.require(array, requirements="CA").reshape(-1).view(np.uint8)
+        tensor.storage.data = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
         return tensor
 
     @property

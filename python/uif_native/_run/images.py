@@ -25,7 +25,7 @@ _STD = {3: [0.229, 0.224, 0.225], 1: [0.226]}
 def read_image(path: Path) -> Image:
     """8-bit sRGB, upright, with any transparency laid over white."""
     require("PIL", extra="onnx")
-    from PIL import Image, ImageOps
+    from PIL import Image, ImageOps, UnidentifiedImageError
 
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("error", Image.DecompressionBombWarning)
@@ -33,7 +33,7 @@ def read_image(path: Path) -> Image:
             image = ImageOps.exif_transpose(Image.open(file))
             assert image is not None
             image.load()
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise ValueError(
                 f"{str(path)!r} is neither a .npy file nor an image that Pillow can read"
             ) from None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from uif_native._extras import require
@@ -42,12 +42,11 @@ def _needs_gradients(module: fx.GraphModule) -> bool:
     return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in values)
 
 
-def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Callable[..., Any]:
+def backend(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
     """Dynamo compiles again when the need for gradients changes, so that is decided here, once."""
     if _needs_gradients(module):
         return module.forward
     keep_interpolation_whole(module)
     # AOTAutograd leaves a graph of plain ATen operators, with no mutation in it.
     compile_aten = aot_autograd(fw_compiler=_unchanged, inference_compiler=_for_inference)
-    compiled: Callable[..., Any] = compile_aten(module, example_inputs)
-    return compiled
+    return compile_aten(module, example_inputs)

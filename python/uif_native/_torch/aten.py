@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from .._graph.ir import Array
+from .._graph.registry import Function
 from .interpolation import INTERPOLATE
 
 Add = Callable[..., str]  # add(op, *inputs, **attributes) adds a node and returns its output's name.
@@ -29,11 +30,11 @@ class Value(str):
     def size(self, axis: int) -> int:
         size = self.example.shape[axis]
         _need(isinstance(size, int))
-        return size
+        return int(size)
 
     @property
     def rank(self) -> int:
-        return self.example.ndim
+        return int(self.example.ndim)
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ class Translation:
 TRANSLATIONS: dict[Any, Translation] = {}
 
 
-def _aten(*names: str, takes_sizes: bool = False) -> Callable[[Any], Any]:
-    def register(function: Any) -> Any:
+def _aten(*names: str, takes_sizes: bool = False) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
         for name in names:
             packet, _, overload = name.partition(".")
             target = getattr(getattr(torch.ops.aten, packet), overload or "default")
@@ -105,7 +106,6 @@ _aten("permute")(lambda add, x, dims: add("Transpose", x, perm=[axis % x.rank fo
 _aten("unsqueeze")(lambda add, x, dim: add("Unsqueeze", x, axes=[dim]))
 _aten("squeeze.dim")(lambda add, x, dim: add("Squeeze", x, axes=[dim]) if x.size(dim) == 1 else x)
 _aten("cat")(lambda add, tensors, dim=0: add("Concat", *tensors, axis=dim))
-_aten("hardtanh")(lambda add, x, min_val=-1, max_val=1: clamp(add, x, min_val, max_val))
 
 
 @_aten("clamp")
@@ -113,6 +113,9 @@ def clamp(add: Add, x: Value, min: float | None = None, max: float | None = None
     return add(
         "Clip", x, _operand(-math.inf if min is None else min), _operand(math.inf if max is None else max)
     )
+
+
+_aten("hardtanh")(lambda add, x, min_val=-1, max_val=1: clamp(add, x, min_val, max_val))
 
 
 @_aten("elu")
@@ -248,7 +251,7 @@ def _register_pools(axes: int) -> None:
     def adaptive_pool(add: Add, x: Value, size: Sequence[int]) -> str:
         steps = [divmod(x.size(axis - axes), new) for axis, new in enumerate(size)]
         _need(not any(left_over for _, left_over in steps))
-        return average_pool(add, x, [step for step, _ in steps])  # type: ignore[no-any-return]
+        return average_pool(add, x, [step for step, _ in steps])
 
 
 _register_pools(2)

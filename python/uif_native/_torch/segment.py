@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import fx
 
@@ -68,7 +69,7 @@ class Segment:
             results.append(
                 torch.empty_permuted(value.shape, self._orders[index], dtype=torch.float32, device="cpu")
             )
-            return results[-1].numpy()
+            return np.asarray(results[-1].numpy())
 
         packed.runner.run([x.numpy(force=True) for x in inputs], allocate=allocate)
         return results

@@ -142,10 +142,9 @@ def _check_form(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             raise ValueError(f"{where} has the {what} {list(names)}, but takes from {least} to {most}")
     given = {attribute.name: attribute.type for attribute in node.attribute}
     for name, declared in schema.attributes.items():
-        if given.get(name, None if declared.required else int(declared.type)) != int(declared.type):
-            raise ValueError(
-                f"{where} needs its attribute {name} to be given as {declared.type.name.lower()}"
-            )
+        kind: Any = declared.type
+        if given.get(name, None if declared.required else int(kind)) != int(kind):
+            raise ValueError(f"{where} needs its attribute {name} to be given as {kind.name.lower()}")
 
 
 def _is_false(name: str, graph: onnx.GraphProto) -> bool:

@@ -6,13 +6,11 @@ import math
 
 import numpy as np
 
-from uif_native._core import tensor as kernels
-
 from ..builder import Builder
 from ..epilogue import HARDSIGMOID, RELU, Activation
 from ..registry import Expander, expansion, operator
 from ..tensor import Tensor
-from .arithmetic import binary, elementwise, require_float32
+from .arithmetic import binary
 
 _PLAIN = {
     "Relu": RELU,
@@ -33,18 +31,6 @@ def _register_plain(name: str, activation: Activation) -> None:
 
 for _name, _activation in _PLAIN.items():
     _register_plain(_name, _activation)
-
-
-@operator("Activation")
-def activate(b: Builder, x: Tensor, *, activation: Activation) -> Tensor:
-    if x.dtype != np.float32 and activation == RELU:
-        return elementwise(b, lambda values: np.maximum(values, 0), x)
-    if x.dtype == np.float64 and activation.kind == "sqrt":
-        return elementwise(b, np.sqrt, x)
-    require_float32(x)
-    out = b.output(x.shape, x.dtype, x.order)
-    b.emit(kernels.unary, x, out, activation, out=out, may_overwrite=(x,), algorithm=lambda: activation.title)
-    return out
 
 
 @expansion("LeakyRelu")

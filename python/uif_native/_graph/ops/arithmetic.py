@@ -13,7 +13,7 @@ import numpy.typing as npt
 from uif_native._core import tensor as kernels
 
 from ..builder import Builder
-from ..epilogue import NO_ACTIVATION, Activation
+from ..epilogue import NO_ACTIVATION, RELU, Activation, is_8_bit
 from ..ir import Array
 from ..registry import Expander, expansion, operator
 from ..tensor import Shape, Tensor, channels_last_order, inverse, normalize_axis
@@ -37,6 +37,18 @@ def elementwise(b: Builder, function: Callable[..., Any], *operands: Tensor, dty
     return b.glue(function, operands, broadcast_output(b, dtype or operands[0].dtype, *operands))
 
 
+@operator("Activation")
+def activate(b: Builder, x: Tensor, *, activation: Activation) -> Tensor:
+    if x.dtype != np.float32 and activation == RELU:
+        return elementwise(b, lambda values: np.maximum(values, 0), x)
+    if x.dtype == np.float64 and activation.kind == "sqrt":
+        return elementwise(b, np.sqrt, x)
+    require_float32(x)
+    out = b.output(x.shape, x.dtype, x.order)
+    b.emit(kernels.unary, x, out, activation, out=out, may_overwrite=(x,), algorithm=lambda: activation.title)
+    return out
+
+
 def _divide(x: Array, y: Array) -> Any:
     # ONNX truncates an integer quotient, where NumPy floors it.
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
@@ -58,11 +70,7 @@ def binary(b: Builder, op: str, x: Tensor, y: Tensor, activation: Activation = N
         raise TypeError(f"the operands must have one type, not {x.dtype} and {y.dtype}")
     if x.dtype != np.float32:
         result = elementwise(b, _BINARY[op], x, y)
-        if activation == NO_ACTIVATION:
-            return result
-        from .activations import activate  # That module needs this one.
-
-        return activate(b, result, activation=activation)
+        return result if activation == NO_ACTIVATION else activate(b, result, activation=activation)
     out = broadcast_output(b, x.dtype, x, y)
     operands = (x.broadcast(out.shape), y.broadcast(out.shape))
     b.emit(kernels.binary, op, *operands, out, activation, out=out, may_overwrite=operands)
@@ -118,8 +126,10 @@ def add_all(add: Expander, *terms: str) -> str:
 
 @operator("Pow")
 def power(b: Builder, x: Tensor, exponent: Tensor) -> Tensor:
-    if exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank and exponent.value == 2:
-        return binary(b, "mul", x, x)
+    known = exponent.is_constant and exponent.size == 1 and exponent.rank <= x.rank
+    if known and exponent.value.item() in (2, 3):  # As in normalisations and GELU, written out.
+        square = binary(b, "mul", x, x)
+        return square if exponent.value.item() == 2 else binary(b, "mul", square, x)
     return elementwise(b, np.power, x, exponent)
 
 
@@ -136,7 +146,13 @@ def where(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 # `saturate` and `round_mode` concern only the 8-bit float types, which are refused as types.
 @operator("Cast")
 def cast(b: Builder, x: Tensor, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x if x.dtype == to else b.glue(lambda values: values, [x], broadcast_output(b, to, x))
+    if x.dtype == to:
+        return x
+    out = broadcast_output(b, to, x)
+    if not is_8_bit(x.dtype) or to != np.float32:
+        return b.glue(lambda values: values, [x], out)
+    b.emit(kernels.dequantize, x, out, (1.0, 0))  # Raw pixels.
+    return out
 
 
 @operator("CastLike", shape_only=["like"])

@@ -12,7 +12,7 @@ from ..builder import Builder
 from ..epilogue import NO_ACTIVATION, Activation
 from ..registry import Expander, expansion, operator
 from ..tensor import Tensor, inverse, normalize_axis
-from .arithmetic import binary, elementwise, mean, require_float32
+from .arithmetic import activate, binary, elementwise, mean, power, require_float32, scalar
 from .pooling import average_pool
 from .shapes import along_axis
 
@@ -112,13 +112,13 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> list[Tensor]:
-    bias = bias or Tensor.of(np.float32(0))
+    bias = bias or scalar(0)
     require_float32(x, scale, bias)
     axis = normalize_axis(axis, x.rank)
     rows, length = math.prod(x.shape[:axis]), math.prod(x.shape[axis:])
     one_row = (1,) * axis + x.shape[axis:]
     by_row = any(np.broadcast_shapes(values.shape, one_row) != one_row for values in (scale, bias))
-    fused = (Tensor.of(np.float32(1)), Tensor.of(np.float32(0))) if by_row else (scale, bias)
+    fused = (scalar(1), scalar(0)) if by_row else (scale, bias)
     operands = [b.contiguous(values.broadcast(one_row), (length,)) for values in fused]
     out = b.empty((rows, length), x.dtype)
     b.emit(kernels.layer_norm, b.contiguous(x, out.shape), *operands, out, epsilon)
@@ -144,7 +144,11 @@ def local_response_norm(
         b, squares, kernel_shape=[size], pads=[(size - 1) // 2, size // 2], count_include_pad=1
     )
     energy = b.reshape(means.transposed((0, 2, 1)), x.shape)
-    return elementwise(b, lambda values, around: values * (bias + alpha * around) ** -beta, x, energy)
+    base = affine(b, energy, scalar(alpha), scalar(bias))
+    if beta != 0.75:
+        return binary(b, "div", x, power(b, base, scalar(beta)))
+    root = activate(b, base, activation=Activation("sqrt"))  # The usual power is two square roots.
+    return binary(b, "div", x, binary(b, "mul", root, activate(b, root, activation=Activation("sqrt"))))
 
 
 def _register_softmax(name: str, log: bool) -> None:

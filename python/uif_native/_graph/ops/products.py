@@ -17,8 +17,7 @@ from ..layer import Layer, Weights
 from ..registry import Expander, expansion, operator
 from ..tensor import Tensor, channels_last_order
 from ..window import AUTO_PADS
-from .activations import activate
-from .arithmetic import binary, scalar
+from .arithmetic import activate, binary, scalar
 from .quantized import dequantize, quantize
 
 

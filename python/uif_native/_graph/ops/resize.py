@@ -79,7 +79,7 @@ def _interpolation(centres: Array, old: int, width: float, cubic_a: float | None
 
 def _sizes_and_scales(
     old: Sequence[int], scales: Sequence[float] | None, sizes: Sequence[int] | None, policy: str
-) -> list[tuple[int, np.float32]]:
+) -> list[tuple[int, Any]]:
     if bool(scales) == bool(sizes) or len(scales or sizes or ()) != len(old):
         raise ValueError(f"either scales ({scales}) or sizes ({sizes}) must have {len(old)} entries")
     if scales:

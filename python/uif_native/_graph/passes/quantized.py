@@ -76,7 +76,8 @@ def _integer_form(graph: Graph, name: str, target: Quantization) -> str | None:
     if direct is not None or node is None:
         return direct
     if node.op == "Activation" and node.attributes["activation"].kind == "clamp":
-        node, activation = graph.sole_producer(node.inputs[0], "Add", "Mul"), node.attributes["activation"]
+        activation = node.attributes["activation"]
+        node = graph.sole_producer(node.inputs[0], "Add", "Mul")
     operands = [_dequantized(graph, source) for source in node.inputs] if node else []
     known = [operand for operand in operands if operand]
     if node is None or not operands or operands[0] is None:
