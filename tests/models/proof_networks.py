@@ -19,6 +19,7 @@ from .support import (
     assert_close,
     export,
     normal,
+    plan_of,
     quantize_with_onnxruntime,
     reference,
     steps_of,
@@ -96,7 +97,8 @@ def test_mobilenet_v2_at_full_size(cat):
         lambda: logits_of(transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config()))
     )
     session = assert_agrees(export(module, cat), {"x": cat})
-    assert len(steps_of(session, {"x": cat})) == 52 + 2
+    layers = {step.node for step in plan_of(session, {"x": cat}).steps}
+    assert len(layers) == 52 + 2
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ CONSTANTS = {
     **{
         "matrix": (8, 3),
         "positive": np.arange(1.0, 7),
-        "two": 2.0, "three": 3.0,
+        "two": 2.0,
+        "three": 3.0,
         "scales": [1, 1, 1.7, 0.6],
         "last": [1, 2.0, 1, 3],
     },

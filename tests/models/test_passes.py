@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from uif_native._graph.ops import strips
 from uif_native._graph.passes import PASSES, activations, layers, layout, quantized, simplify
 from uif_native.onnx._reader import read_graph
 
@@ -18,6 +19,9 @@ CONSTANTS = {
         "grouped": (4, 2, 3, 3),
         "matrix": (6, 6),
         "stack": (4, 6, 2),
+        "widen": (24, 4, 1, 1),
+        "each": (24, 1, 3, 3),
+        "narrow": (4, 24, 1, 1),
         "row": (6,),
     },
     **{"channel": (4, 1, 1), "deep": (1, 1, 4, 1, 1), "variance": np.arange(1.0, 5), "endless": np.inf},
@@ -235,6 +239,49 @@ def test_a_quantizer_that_acts_as_a_relu_is_kept():
 )
 def test_choose_input_layouts(body, chosen):
     assert check(layout.choose_input_layouts, body, None)._runner.graph.channels_last_inputs == chosen
+
+
+def bottleneck(depthwise="pads=[1,1,1,1]", project="strides=[1,1]", last="y = Relu(p)"):
+    return f"""
+        e = Conv(x, widen) r = Relu(e) d = Conv<group=24, {depthwise}>(r, each) h = Tanh(d)
+        p = Conv<{project}>(h, narrow, b) {last}"""
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        (bottleneck(), "Bottleneck"),
+        (bottleneck(project="strides=[2,1]"), None),
+        (bottleneck(depthwise='auto_pad="SAME_UPPER"'), None),
+        (bottleneck(last="m = ReduceMean(h) y = Mul(p, m)"), None),
+    ],
+)
+def test_fuse_bottlenecks(body, expected):
+    check(layers.fuse_bottlenecks, body, expected)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        bottleneck(last="y = Add(p, x)"),
+        bottleneck(last="a = Add(p, x) y = Concat<axis=1>(x, a)"),
+        bottleneck("pads=[0,0,1,1], strides=[2,2]"),
+        bottleneck("pads=[2,0,3,1], dilations=[2,1]"),
+        bottleneck("pads=[1,0,1,0], strides=[4,1]"),
+        bottleneck("pads=[20,0,20,0]"),
+    ],
+)
+def test_strips_give_the_same_bits_as_whole_layers(body, monkeypatch, variant, set_threads):
+    source, feed = unary_model(body, **CONSTANTS), {"x": normal(5, 4, 53, 20)}
+    set_threads(1)
+    results, counts = [], []
+    for budget in (10**9, 450_000, 50_000, 1):  # All at once, by images, by rows, and the least.
+        monkeypatch.setattr(strips, "BYTES_A_THREAD", budget)
+        session = assert_agrees(source, feed)
+        results.append(session.run(None, feed)[0].tobytes())
+        counts.append(len(steps_of(session, feed)))
+    assert len(set(results)) == 1
+    assert counts[0] < counts[1] < counts[2] <= counts[3]
 
 
 def test_pack_layers_lets_go_of_the_weights():

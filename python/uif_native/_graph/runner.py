@@ -24,13 +24,13 @@ _PROGRAMS_KEPT = 16
 Allocator = Callable[[int, Array], Array]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Timing:
     name: str
     op: str
     algorithm: str
-    seconds: float
-    flops: int
+    seconds: float = 0.0
+    flops: int = 0
 
 
 @dataclass(frozen=True)
@@ -120,10 +120,13 @@ class Runner:
                 call()
                 marks.append(time.perf_counter())
             runs.append(np.diff(marks))
-        return [
-            Timing(step.node.name, step.title or step.node.op, step.algorithm(), float(seconds), step.flops)
-            for step, seconds in zip(program.plan.steps, np.median(runs[1:], axis=0), strict=True)
-        ]
+        timings: dict[Hashable, Timing] = {}  # A layer that runs in strips is still one row.
+        for step, seconds in zip(program.plan.steps, np.median(runs[1:], axis=0), strict=True):
+            row = Timing(step.node.name, step.title or step.node.op, step.algorithm())
+            row = timings.setdefault((step.node, row.op, row.algorithm == "copy"), row)
+            row.seconds += float(seconds)
+            row.flops += step.flops
+        return list(timings.values())
 
     def check(self, feeds: Sequence[Array]) -> None:
         """Raises what a run on inputs of these shapes and types would, without reading or running them."""
@@ -142,7 +145,11 @@ class Runner:
 
     def _program(self, workspace: _Workspace, feeds: Sequence[Array]) -> _Program:
         pairs = zip(feeds, self._is_static, strict=True)
-        key = (uif.variant(), *((x.shape, x.dtype, static and x.tobytes()) for x, static in pairs))
+        key = (
+            uif.variant(),
+            uif.get_num_threads(),
+            *((x.shape, x.dtype, static and x.tobytes()) for x, static in pairs),
+        )
         program = workspace.programs.pop(key, None)
         if program is None:
             inputs = self._inputs(feeds)

@@ -1,6 +1,17 @@
 """The operators, named and defined as in ONNX. Names that ONNX lacks are made by passes and expansions."""
 
-from . import activations, arithmetic, movement, normalization, pooling, products, quantized, resize, shapes
+from . import (
+    activations,
+    arithmetic,
+    movement,
+    normalization,
+    pooling,
+    products,
+    quantized,
+    resize,
+    shapes,
+    strips,
+)
 
 __all__ = [
     "activations",
@@ -12,4 +23,5 @@ __all__ = [
     "quantized",
     "resize",
     "shapes",
+    "strips",
 ]

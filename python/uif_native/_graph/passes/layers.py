@@ -147,6 +147,44 @@ def fuse_residuals(graph: Graph, node: Node) -> None:
             return
 
 
+def _float_convolution(node: Node | None) -> Convolution | None:
+    """The geometry of a 2-D float32 layer with explicit padding."""
+    layer: Layer | None = node.attributes["layer"] if node else None
+    if (
+        layer is None
+        or layer.input
+        or layer.output
+        or layer.is_exact
+        or type(layer.geometry) is not Convolution
+    ):
+        return None
+    return layer.geometry if layer.geometry.rank == 4 and not layer.geometry.window.is_same else None
+
+
+def _is_pointwise(geometry: Convolution) -> bool:
+    window = geometry.window
+    return window.kernel == window.strides == (1, 1) and window.pads == ((0, 0), (0, 0))
+
+
 @for_each("Layer")
+def fuse_bottlenecks(graph: Graph, node: Node) -> None:
+    """A widening pointwise layer, a depthwise one and a pointwise one become one node, to run in strips."""
+    middle = graph.sole_producer(node.inputs[0], "Layer")
+    first = middle and graph.sole_producer(middle.inputs[0], "Layer")
+    expand, depthwise, project = map(_float_convolution, (first, middle, node))
+    if not (first and middle and expand and depthwise and project) or first.input(1) or middle.input(1):
+        return
+    widens = expand.channels > expand.input_channels
+    if widens and depthwise.groups == expand.channels and _is_pointwise(expand) and _is_pointwise(project):
+        window = replace(depthwise.window, pads=((0, 0), depthwise.window.pads[1]))
+        unpadded = replace(middle.attributes["layer"], geometry=replace(depthwise, window=window))
+        nodes = [first, middle, replace(node)]
+        graph.rewrite(node, "Bottleneck", first.inputs[0], node.input(1), nodes=nodes, unpadded=unpadded)
+
+
+@for_each("Layer", "Bottleneck")
 def pack_layers(graph: Graph, node: Node) -> None:
-    node.attributes["layer"].pack()
+    for part in node.attributes.get("nodes", [node]):
+        part.attributes["layer"].pack()
+    if node.op == "Bottleneck":
+        node.attributes["unpadded"].pack()
