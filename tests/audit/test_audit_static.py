@@ -186,6 +186,12 @@ def test_pybind11_bindings(audit, gcc, pybind11_include):
     assert sum(name.startswith("good_") for name in statuses) == 6
 
 
+def test_a_check_of_one_byte_of_the_flags(audit, from_source):
+    source = f"""{CHECK}extern "C" [[gnu::visibility("hidden")]] unsigned char __cpu_model[];
+        extern "C" void f(long n) {{ if (__cpu_model[14] & 2) {PDEP} }}"""
+    assert only_library(audit(from_source(source)))["status"] == "dispatched"
+
+
 @pytest.fixture
 def builds(build):
     return {
@@ -201,6 +207,8 @@ def builds(build):
         ("import_module('.core_' + best_of('avx2', 'sse2'), __name__)", True),
         ("from . import core_avx2", False),
         ("try:\n  from .core_avx2 import run\nexcept ImportError:\n  from .core import run", False),
+        ("from . import always", False),
+        ("if has('avx2'):\n  from . import always", True),
         ("", False),
     ],
 )
@@ -210,6 +218,8 @@ def test_modules_that_python_chooses_between(audit, wheel, builds, importer, pas
         "pkg/core_avx2.so": builds["avx2"],
         "pkg/core.so": builds["baseline"],
     }
+    if "always" in importer:
+        members["pkg/always.py"] = "from .core_avx2 import run"
     report = audit(wheel(members))
     assert [library["status"] for library in report["libraries"]] == [
         "clean",
@@ -219,6 +229,7 @@ def test_modules_that_python_chooses_between(audit, wheel, builds, importer, pas
 
 def test_builds_that_a_launcher_chooses_between(audit, wheel, build, builds):
     members = {f"pkg/fixture.{name}.so": path for name, path in builds.items()}
+    members["pkg/__init__.py"] = "from . import fixture"
     assert not audit(wheel(members))["passed"]
     assert audit(wheel({**members, "pkg/fixture.so": build("launcher.cpp")}))["passed"]
 

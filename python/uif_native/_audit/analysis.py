@@ -33,7 +33,9 @@ def analyse(contents: Contents, baseline: int, progress: Progress) -> list[Libra
         done += size
         progress.show(f"Decoding: {done >> 20} of {total >> 20} MiB")
 
-    program = Program([Library(Functions(elf, advance)) for elf in elves])
+    libraries = [Library(Functions(elf, advance)) for elf in elves]
+    progress.show("Looking for CPU checks")
+    program = Program(libraries)
     audit = _Audit(program, contents.sources, baseline, progress)
     return [audit.describe(library) for library in program.libraries.values()]
 

@@ -148,7 +148,8 @@ class Program:
         for function in reach(self.probes, self.callers.__getitem__, _PROBE_DEPTH - 1):
             elf = function.elf
             state = self.cpu_state[elf]
-            state.update(filter(elf.is_variable, function.accesses))
+            for address in filter(elf.is_variable, function.accesses):
+                state.update(range(address, (address | 7) + 1))  # clang tests one byte of a word of flags
             for address in filter(elf.is_variable, self.libraries[elf].mentions(function)):
                 state.update(range(address, min(address + _STATE_BYTES, self.libraries[elf].end_of(address))))
         readers = [

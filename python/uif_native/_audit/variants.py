@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from .levels import VARIANT_WORD
-from .program import Library, Program
+from .program import Library, Program, reach
 
 _READS_CPU = re.compile(rb"cpuinfo|archspec|__cpu_features__|cpufeature|cpu_capability|cpuid", re.IGNORECASE)
 _LOWEST_WORD = re.compile(r"(?<![a-z])(baseline|generic|default|portable|scalar|fallback|x64|def)(?![a-z])")
@@ -17,6 +17,13 @@ def module_name(name: str) -> str:
     folder, _, file = installed_name(name).rpartition("/")
     parts = [*folder.split("/"), file.partition(".")[0]]
     return ".".join(part for part in parts if part and part != "__init__")
+
+
+def is_importable(name: str) -> bool:
+    return (
+        re.fullmatch(r"\w+(\.(abi3t?|(cpython|pypy|graalpy)[\w-]*))?\.so", name.rpartition("/")[2])
+        is not None
+    )
 
 
 def installed_name(name: str) -> str:
@@ -57,11 +64,10 @@ def _imports(node: ast.AST, package: list[str], conditional: bool) -> Iterator[t
             yield from _imports(child, package, conditional or branches)
 
 
-def _importers(library: Library, sources: dict[str, bytes]) -> Iterator[tuple[str, bool]]:
-    """The sources that import the library, and whether each does so on a condition."""
-    module = module_name(library.elf.name)
+def _importers(module: str, sources: dict[str, bytes]) -> Iterator[tuple[str, bool]]:
+    """The sources that import the module, and whether each does so on a condition."""
     for name, source in sources.items():
-        if module.rpartition(".")[2].encode(errors="replace") not in source:
+        if not module or module.rpartition(".")[2].encode(errors="replace") not in source:
             continue
         try:
             with warnings.catch_warnings():
@@ -73,10 +79,26 @@ def _importers(library: Library, sources: dict[str, bytes]) -> Iterator[tuple[st
         yield from ((name, guarded) for found, guarded in imports if f".{found}".endswith(f".{module}"))
 
 
+def _always_imported(module: str, sources: dict[str, bytes]) -> bool:
+    """Whether importing a package leads to the module with no condition on the way."""
+
+    def importers(imported: str) -> list[str]:
+        return [module_name(name) for name, conditional in _importers(imported, sources) if not conditional]
+
+    packages = {module_name(name) for name in sources if name.endswith("__init__.py") or "/" not in name}
+    # A subpackage such as `pkg.avx2` is itself chosen.
+    return any(
+        found in packages and not VARIANT_WORD.search(found.partition(".")[2])
+        for found in reach(importers(module), importers)
+    )
+
+
 def _is_chosen(library: Library, program: Program, sources: dict[str, bytes]) -> bool:
-    importers = list(_importers(library, sources))
-    if any(name.endswith("__init__.py") and not conditional for name, conditional in importers):
+    # Python cannot import `_ext.avx2.so`: `import _ext` means the launcher beside it.
+    module = module_name(library.elf.name) if is_importable(library.elf.name) else ""
+    if _always_imported(module, sources):
         return False
+    importers = list(_importers(module, sources))
     guarded = [sources[name] for name, conditional in importers if conditional]
     words = [word.encode() for word in VARIANT_WORD.findall(_path_without_suffix(library))]
     if not words:
@@ -84,7 +106,10 @@ def _is_chosen(library: Library, program: Program, sources: dict[str, bytes]) ->
         return len(guarded) == len(importers) > 0 and all(map(_speaks_of_cpu, guarded))
     others = [other for other in program.libraries.values() if other is not library]
     probes = [other for other in others if any(function in program.probes for function in other.functions)]
-    if guarded or any(other.elf.find(word) is not None for other in probes for word in words):
+    stem = _path_without_suffix(library).rpartition("/")[2].encode(errors="replace")
+    if guarded or any(
+        other.elf.find(stem) is not None for other in probes if VARIANT_WORD.search(stem.decode())
+    ):
         return True
     has_sibling = any(_family(other) == _family(library) for other in others)
     is_named = any(word in source for source in sources.values() for word in words)
