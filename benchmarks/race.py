@@ -111,7 +111,7 @@ def _burst(call: Callable[[], Any], calls: int) -> float:
 
 
 def _take_turn(call: Callable[[], Any], best: float) -> float:
-    """The first burst wakes the threads and refills the caches, so there is a second unless a call is long."""
+    """The first call wakes the threads and refills the caches, so more follow unless a call is long."""
     deadline = time.perf_counter() + TURN_SECONDS
     best = min(best, _burst(call, 1))
     while best < 4 * TURN_SECONDS:

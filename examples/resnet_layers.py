@@ -60,9 +60,8 @@ def main() -> int:
 
     padded = np.pad(image.astype(np.float64), [(3, 3), (3, 3), (0, 0)])
     windows = sliding_window_view(padded, (7, 7), axis=(0, 1))[::2, ::2]
-    convolution_agrees = check(
-        "Conv2d", lambda: stem(image), np.maximum(np.tensordot(windows, filters, 3) + bias, 0)
-    )
+    expected = np.maximum(np.tensordot(windows, filters, axes=([2, 3, 4], [1, 2, 3])) + bias, 0)
+    convolution_agrees = check("Conv2d", lambda: stem(image), expected)
 
     # The classifier takes 512 features. To stay short, this makes them from 8 pixels of 64 channels.
     features = stem(image).reshape(-1, 512)[:196]
