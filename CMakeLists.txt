@@ -63,11 +63,6 @@ if(UIF_PYTHON)
   pybind11_add_module(_core MODULE NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE uif_core)
 
-  foreach(part ops tensor hip)
-    if(EXISTS "${PROJECT_SOURCE_DIR}/csrc/bindings/${part}.cpp")
-      set_property(SOURCE csrc/bindings/module.cpp APPEND PROPERTY COMPILE_DEFINITIONS UIF_HAS_${part})
-    endif()
-  endforeach()
   file(STRINGS pyproject.toml version REGEX "^version = ")
   string(REGEX MATCH "[0-9][^\"]*" version "${version}")
   set_property(SOURCE csrc/bindings/module.cpp APPEND PROPERTY COMPILE_DEFINITIONS

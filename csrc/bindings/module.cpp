@@ -19,13 +19,7 @@ PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
     bind(submodule);
   };
   add("runtime", uif::bindings::bind_runtime);
-#ifdef UIF_HAS_ops
   add("ops", uif::bindings::bind_ops);
-#endif
-#ifdef UIF_HAS_tensor
   add("tensor", uif::bindings::bind_tensor);
-#endif
-#ifdef UIF_HAS_hip
   add("hip", uif::bindings::bind_hip);
-#endif
 }

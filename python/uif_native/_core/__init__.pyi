@@ -1,6 +1,7 @@
 from . import hip as hip
 from . import ops as ops
 from . import runtime as runtime
+from . import tensor as tensor
 
 version: str
 compiler: str
