@@ -108,7 +108,9 @@ def random_case(rng, kind, rank=None):
     elif kind == "depthwise":
         groups, inputs, outputs = max(pick(*channels), 2), 1, pick(1, 1, 1, 2, 3)
     elif kind == "winograd":
-        stride[:], dilation[:], kernel[-1], inputs = 1, 1, max(kernel[-1], 3), max(inputs, 2)
+        dilation[:], kernel[-1], inputs = 1, max(kernel[-1], 2), max(inputs, 2)
+        stride[:] = np.minimum(stride, np.maximum(kernel - 1, 1))
+        stride[:-2] = 1
         groups = pick(1, 1, 1, 2)
     if kind == "grouped" or (kind == "transposed" and pick(True, False, False)):
         groups, inputs, outputs = pick(2, 3, 5), pick(1, 2, 4, 8, 9), pick(1, 3, 4, 8, 17)

@@ -143,6 +143,11 @@ LARGE = {
     "depthwise": ((2, 70, 61, 59), (70, 1, 3, 3), {"padding": 1, "groups": 70}),
     "winograd": ((2, 50, 37, 42), (70, 50, 3, 3), {"padding": 1, "algorithm": "winograd"}),
     "winograd_deep": ((1, 400, 7, 7), (300, 400, 3, 3), {"padding": 1, "algorithm": "winograd"}),
+    "winograd_strided": (
+        (1, 24, 75, 70),
+        (40, 24, 7, 7),
+        {"stride": 2, "padding": 3, "algorithm": "winograd"},
+    ),
     "winograd_1d": ((1, 40, 3001), (50, 40, 7), {"padding": 3, "algorithm": "winograd"}),
     "winograd_3d": ((1, 20, 9, 18, 21), (24, 20, 3, 3, 3), {"padding": 1, "algorithm": "winograd"}),
     "transposed": ((1, 60, 25, 27), (60, 40, 4, 4), {"stride": 2, "padding": 1}),
@@ -236,6 +241,25 @@ def test_non_finite_inputs_go_where_the_textbook_sum_puts_them(rng, kind):
         algorithm = "winograd" if kind == "winograd" else "auto"
         result = case.run(x, weight, residual=residual, activation="relu", algorithm=algorithm)
         np.testing.assert_allclose(result, np.maximum(sums + residual, 0), atol=0.01, err_msg=str(case))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_non_finite_weights_spoil_only_the_sums_that_hold_them(rng, kind):
+    for _ in range(8):
+        case = random_case(rng, kind)
+        x, weight = sample(rng, case.x_shape), sample(rng, case.weight_shape)
+        if case.transposed:  # Then every tap of every output falls inside the input, or between its cells.
+            spans = (np.array(weight.shape[2:]) - 1) * case.options["dilation"]
+            case.options.update(padding=np.stack([spans, spans], 1).tolist(), output_padding=0)
+            x = sample(rng, (*x.shape[:2], *(spans + 3)))
+        else:  # Libraries differ on whether padding times infinity is NaN.
+            x = np.pad(x, [(0, 0), (0, 0), *case.options["padding"]], constant_values=1)
+            case.options["padding"] = 0
+        weight.flat[rng.integers(weight.size, size=2)] = np.nan, np.inf
+        with np.errstate(invalid="ignore"):
+            expected = case.sums(x, weight)
+        result = case.run(x, weight, algorithm="winograd" if kind == "winograd" else "auto")
+        np.testing.assert_allclose(result, expected, atol=0.01, err_msg=str(case))
 
 
 def test_winograd_does_not_overflow_where_the_sum_does_not():

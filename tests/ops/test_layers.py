@@ -94,8 +94,8 @@ def test_a_layer_keeps_its_own_weights_and_no_python_copy(rng):
         ((64, 64, 1, 1), {}, "pointwise"),
         ((64, 64, 3, 3), {}, "winograd"),
         ((64, 64, 3, 3), {"algorithm": "direct"}, "indirect"),
-        ((64, 64, 3, 3), {"stride": 2}, "indirect"),
-        ((64, 3, 7, 7), {"stride": 2}, "few_channels"),
+        ((64, 64, 3, 3), {"dilation": 2}, "indirect"),
+        ((64, 3, 7, 7), {"stride": 2, "algorithm": "direct"}, "few_channels"),
         ((64, 1, 3, 3), {"groups": 64}, "depthwise"),
     ],
 )

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import pickle
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from .reference import (
     assert_requantized,
     bfloat16,
     convolve,
+    convolve_transposed,
     per_channel,
     sample,
     wide,
@@ -116,6 +118,54 @@ def test_integer_convolutions_are_exact_beside_guard_pages(rng, threads, kind):
             x, weight, bias, residual=residual, out=residual, arrange=arrange, as_layer=index < 12
         )
         assert_close(result, sums + residual, np.int32, context=case)
+
+
+def trained_weights(rng, shape, sigma):
+    """Bell-shaped, as real weights are, with a few runs of extremes whose products would saturate 16 bits."""
+    weight = np.clip(np.rint(rng.normal(0, sigma, shape)), -128, 127).astype(np.int8)
+    for extreme in (127, -128) * 3:
+        corner = [rng.integers(size) for size in shape]
+        for axis in range(len(shape)):  # Whichever axis a kernel pairs its weights along.
+            weight[(*corner[:axis], slice(corner[axis], corner[axis] + 4), *corner[axis + 1 :])] = extreme
+    weight.flat[:4], weight.flat[-4:] = 127, -128
+    return weight
+
+
+@pytest.mark.parametrize(
+    ("name", "x_shape", "weight_shape", "options"),
+    [
+        ("Linear", (1, 1024), (300, 1024), {}),
+        ("Linear", (131, 770), (200, 770), {}),
+        ("Linear", (37, 4999), (70, 4999), {}),
+        ("Conv2d", (1, 256, 14, 13), (130, 256, 1, 1), {}),
+        ("Conv2d", (2, 67, 15, 15), (64, 67, 3, 3), {"stride": 2, "padding": 1}),
+        ("Conv2d", (1, 512, 7, 7), (48, 512, 3, 3), {"padding": 2, "dilation": 2}),
+        ("Conv2d", (1, 3, 45, 45), (64, 3, 7, 7), {"stride": 2, "padding": 3}),
+        ("Conv2d", (1, 128, 12, 12), (96, 64, 3, 3), {"padding": 1, "groups": 2}),
+        ("Conv2d", (1, 96, 14, 14), (96, 1, 3, 3), {"padding": 1, "groups": 96}),
+        ("Conv3d", (1, 32, 5, 6, 7), (40, 32, 3, 3, 3), {"padding": 1}),
+        ("ConvTranspose2d", (1, 128, 9, 9), (128, 48, 4, 4), {"stride": 2, "padding": 1}),
+    ],
+    ids=str,
+)
+def test_rare_extremes_in_trained_weights_stay_exact(rng, set_threads, name, x_shape, weight_shape, options):
+    solve = {"Linear": lambda x, w: wide(x) @ wide(w).T, "ConvTranspose2d": convolve_transposed}.get(
+        name, convolve
+    )
+    for sigma, dtype, count in [(10, np.uint8, 1), (25, np.int8, 3), (40, np.uint8, 3)]:
+        set_threads(count)
+        weight = trained_weights(rng, weight_shape, sigma)
+        layer = getattr(uif, name)(weight, **options)
+        x = np.where(rng.integers(3, size=x_shape), np.iinfo(dtype).max, sample(rng, x_shape, dtype)).astype(
+            dtype
+        )
+        # float64 holds these sums exactly, and is quicker than int64.
+        expected = solve(x.astype(float), weight.astype(float), **options)
+        assert_close(layer(x), expected, np.int32, context=sigma)
+        assert np.array_equal(layer.__getstate__()["weight"], weight)
+        assert_close(pickle.loads(pickle.dumps(layer))(x), expected, np.int32, context=sigma)
+        shifted = uif.Quantized(x, 0.5, 3)
+        assert_close(layer(shifted), solve(shifted, weight.astype(float), **options), context=sigma)
 
 
 def test_padding_means_the_zero_point(threads):
