@@ -59,19 +59,20 @@ def old_cpus(session: nox.Session) -> None:
 
 
 @nox.session(venv_backend="none")
-def avx512(session: nox.Session) -> None:
-    """Run the wheel's AVX-512 and AVX-512 VNNI kernels under Bochs."""
-    require(session, "bochs", "bochs bochs-term vgabios")
-    # Each on the first CPU that has it, where an instruction from a later one would fault.
-    _run_under_bochs(session, Path("/"), "corei7_skylake_x", *_variants("avx512"))
-    _run_under_bochs(session, Path("/"), "tigerlake", *_variants("avx512_vnni"))
+def bochs(session: nox.Session) -> None:
+    """Run the wheel's AVX-512, VNNI and BF16 kernels under Bochs 3.0, unpacked from Debian 13."""
+    root = _debian.unpack(session, "trixie", HOST, "bochs", "bochs-term", "vgabios")
+    variants = _variants("avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16")
+    _run_under_bochs(session, root, "sapphire_rapids", *variants)
 
 
 @nox.session(venv_backend="none")
-def bf16(session: nox.Session) -> None:
-    """Run the wheel's AVX-512 BF16 and AVX-VNNI kernels under Bochs 3.0, unpacked from Debian 13."""
-    bochs = _debian.unpack(session, "trixie", HOST, "bochs", "bochs-term", "vgabios")
-    _run_under_bochs(session, bochs, "sapphire_rapids", *_variants("avx2_vnni", "avx512_bf16"))
+def installed_bochs(session: nox.Session) -> None:
+    """Run a sample of those tests on the first CPUs with AVX-512 and VNNI, under this machine's Bochs."""
+    require(session, "bochs", "bochs bochs-term vgabios")
+    # Debian 12's Bochs 2.7 is several times slower. These strides are coprime with the suites' own cycles.
+    _run_under_bochs(session, Path("/"), "corei7_skylake_x", *_variants("avx512"), "--every", "37")
+    _run_under_bochs(session, Path("/"), "tigerlake", *_variants("avx512_vnni"), "--every", "11")
 
 
 @nox.session(venv_backend="none")

@@ -33,6 +33,7 @@ struct Suite {
 std::vector<Suite> matmul_suites();
 std::vector<Suite> layer_suites();
 std::vector<Suite> copy_suites();
+std::vector<Suite> tensor_suites();
 std::vector<Suite> thread_suites();
 
 // Throws Failure unless every element is within its tolerance, NaN and infinity are exactly where they are

@@ -14,7 +14,7 @@ struct Convolution {
   int64_t batch = 1, groups = 1;
   int64_t inputs = 1, outputs = 1;  // channels a group
   Spatial size{1, 1, 1}, kernel{1, 1, 1}, stride{1, 1, 1}, dilation{1, 1, 1}, before{}, after{};
-  bool transposed = false;
+  bool transposed = false, small_weights = false;
   Algorithm algorithm = Algorithm::automatic;
   Types types;
 
@@ -47,7 +47,8 @@ Operands layer_operands(Random& random, const Convolution& c) {
           random.pick({channels_first, channels_last, filters_last}).sometimes_strided(random),
           (random.one_in(8) ? channels_last : images).sometimes_strided(random),
           c.inputs * c.taps(),
-          random.one_in(6)};
+          random.one_in(6),
+          c.small_weights};
 }
 
 class LayerCase : public ProductCase {
@@ -138,9 +139,11 @@ class LayerCase : public ProductCase {
   ops::Plan plan_;
 };
 
+enum class Spacing { none, for_winograd, strides_and_dilation };
+
 // Gives `c` one to three axes of about `pixels` outputs in all, with kernel sizes from `kernels`.
 void pick_geometry(Random& random, Convolution& c, int64_t pixels, std::initializer_list<int64_t> kernels,
-                   bool spaced) {
+                   Spacing spacing) {
   const int axes = random.pick({1, 2, 2, 2, 3});
   c.batch = random.one_in(4) ? 2 : 1;
   const bool square = !random.one_in(3);
@@ -148,9 +151,11 @@ void pick_geometry(Random& random, Convolution& c, int64_t pixels, std::initiali
     const bool like_last = square && axis < 2;
     c.kernel[axis] = like_last ? c.kernel[2] : random.pick(kernels);
     if (axis == 0) c.kernel[axis] = std::min<int64_t>(c.kernel[axis], 3);
-    if (spaced) {
+    if (spacing == Spacing::strides_and_dilation) {
       c.stride[axis] = like_last ? c.stride[2] : random.pick({1, 1, 2, 2, 3});
       c.dilation[axis] = like_last ? c.dilation[2] : random.pick({1, 1, 1, 1, 2, 3});
+    } else if (spacing == Spacing::for_winograd && axis > 0) {
+      c.stride[axis] = like_last ? c.stride[2] : random.between(1, std::min<int64_t>(c.kernel[axis] - 1, 4));
     }
     const int64_t reach = c.reach(axis);
     c.before[axis] = random.pick<int64_t>({0, (reach - 1) / 2, (reach - 1) / 2, random.between(0, reach)});
@@ -190,7 +195,7 @@ std::unique_ptr<Case> layer_case(Random& random, const Convolution& c) {
 
 std::unique_ptr<Case> pointwise(Random& random, int index) {
   Convolution c = pick_channels(random, index, {1, 1}, {1, 40}, {1, 70});
-  pick_geometry(random, c, 30, {1}, random.one_in(3));
+  pick_geometry(random, c, 30, {1}, random.one_in(3) ? Spacing::strides_and_dilation : Spacing::none);
   if (!random.one_in(5)) c.before = c.after = {};
   return layer_case(random, c);
 }
@@ -204,26 +209,27 @@ std::unique_ptr<Case> linear(Random& random, int index) {
 
 std::unique_ptr<Case> dense(Random& random, int index) {
   Convolution c = pick_channels(random, index, {1, 1}, {5, 19}, {1, index % 4 ? 20 : 70});
-  pick_geometry(random, c, 24, {1, 2, 3, 3, 5}, true);
+  pick_geometry(random, c, 24, {1, 2, 3, 3, 5}, Spacing::strides_and_dilation);
   if (random.one_in(2)) c.algorithm = Algorithm::direct;
   return layer_case(random, c);
 }
 
 std::unique_ptr<Case> few_channels(Random& random, int index) {
   Convolution c = pick_channels(random, index, {1, 1}, {1, 4}, {1, 36});
-  pick_geometry(random, c, 30, {2, 3, 3, 5, 7}, true);
+  pick_geometry(random, c, 30, {2, 3, 3, 5, 7}, Spacing::strides_and_dilation);
   return layer_case(random, c);
 }
 
 std::unique_ptr<Case> grouped(Random& random, int index) {
   Convolution c = pick_channels(random, index, {2, 5}, {2, 9}, {1, 9});
-  pick_geometry(random, c, 24, {1, 2, 3, 3}, true);
+  pick_geometry(random, c, 24, {1, 2, 3, 3}, Spacing::strides_and_dilation);
   return layer_case(random, c);
 }
 
 std::unique_ptr<Case> depthwise(Random& random, int index) {
   Convolution c = pick_channels(random, index, {2, 37}, {1, 1}, {1, index % 4 ? 1 : 3});
-  pick_geometry(random, c, 40, {1, 2, 3, 3, 3, 3, 5, 5, 7}, !random.one_in(3));
+  pick_geometry(random, c, 40, {1, 2, 3, 3, 3, 3, 5, 5, 7},
+                random.one_in(3) ? Spacing::none : Spacing::strides_and_dilation);
   return layer_case(random, c);
 }
 
@@ -231,7 +237,7 @@ std::unique_ptr<Case> transposed(Random& random, int index) {
   Convolution c = index % 4 ? pick_channels(random, index, {1, 2}, {1, 9}, {1, 18})
                             : pick_channels(random, index, {2, 19}, {1, 1}, {1, 2});
   c.transposed = true;
-  pick_geometry(random, c, 12, {1, 2, 2, 3, 4}, true);
+  pick_geometry(random, c, 12, {1, 2, 2, 3, 4}, Spacing::strides_and_dilation);
   return layer_case(random, c);
 }
 
@@ -240,7 +246,27 @@ std::unique_ptr<Case> winograd(Random& random, int index) {
   const DType type = index % 8 ? DType::f32 : random.pick({DType::f16, DType::bf16});
   c.types = {type, type, type};
   c.algorithm = Algorithm::winograd;
-  pick_geometry(random, c, index % 2 ? 90 : 12, {3}, false);
+  pick_geometry(random, c, index % 2 ? 90 : 12, {3}, Spacing::none);
+  return layer_case(random, c);
+}
+
+// Strides become channels, and a long kernel is cut into pieces.
+std::unique_ptr<Case> winograd_pieces(Random& random, int index) {
+  Convolution c = pick_channels(random, 0, {1, index % 6 ? 1 : 2}, {2, index % 2 ? 3 : 9}, {1, 17});
+  c.algorithm = Algorithm::winograd;
+  pick_geometry(random, c, 30, {2, 2, 3, 3, 4, 4, 5, 5, 7, index % 8 ? 3 : 11},
+                random.one_in(3) ? Spacing::none : Spacing::for_winograd);
+  return layer_case(random, c);
+}
+
+std::unique_ptr<Case> small_int8(Random& random, int index) {
+  const bool deep = index % 8 == 0;
+  Convolution c = pick_channels(random, 0, {1, index % 3 ? 1 : 3}, {deep ? 150 : 1, deep ? 330 : 40},
+                                {1, deep ? 18 : 70});
+  const DType x = random.pick({DType::u8, DType::u8, DType::i8});
+  c.types = {x, DType::i8, random.pick({DType::i32, DType::i32, DType::f32, x})};
+  c.small_weights = true;
+  pick_geometry(random, c, deep ? 7 : 20, {1, 1, 3}, Spacing::strides_and_dilation);
   return layer_case(random, c);
 }
 
@@ -280,6 +306,8 @@ std::vector<Suite> layer_suites() {
           {"depthwise", 230, depthwise},
           {"transposed", 92, transposed},
           {"winograd", 120, winograd},
+          {"winograd-pieces", 96, winograd_pieces},
+          {"small-int8", 64, small_int8},
           {"blocked-layers", 21, blocked_layers}};
 }
 

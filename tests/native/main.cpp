@@ -14,17 +14,19 @@ namespace uif::testing {
 namespace {
 
 constexpr const char* kUsage =
-    "usage: uif_native_tests [--variant NAME]... [--suite NAME]... [--case INDEX] [--threads COUNT] [--seed "
-    "N]\n"
-    "  --variant  must be usable here; the default is all that are\n"
-    "  --threads  above 1, also requires the same bits from that many threads, and adds the threading "
-    "suites\n";
+    "usage: uif_native_tests [OPTION VALUE]...\n"
+    "  --variant NAME  must be usable here; may be repeated; the default is all that are\n"
+    "  --suite NAME    may be repeated\n"
+    "  --case INDEX\n"
+    "  --every N       runs one case in N\n"
+    "  --seed N\n"
+    "  --threads N     also requires the same bits from N threads, and adds the suites that need threads\n";
 constexpr int kFailuresShown = 12;
 
 struct Options {
   std::vector<std::string> variants;
   std::set<std::string> suites;
-  int only_case = -1, threads = 1, seed = 0;
+  int only_case = -1, every = 1, threads = 1, seed = 0;
 };
 
 Options parse(int argc, char** argv) {
@@ -38,6 +40,8 @@ Options parse(int argc, char** argv) {
       options.suites.insert(argv[i + 1]);
     } else if (flag == "--case") {
       options.only_case = std::stoi(argv[i + 1]);
+    } else if (flag == "--every") {
+      options.every = std::max(std::stoi(argv[i + 1]), 1);
     } else if (flag == "--threads") {
       options.threads = std::stoi(argv[i + 1]);
     } else if (flag == "--seed") {
@@ -92,7 +96,7 @@ class Runner {
   void run(const Suite& suite) {
     if (!options_.suites.empty() && !options_.suites.count(suite.name)) return;
     const int failed_before = failed_;
-    for (int index = 0; index < suite.cases; ++index) {
+    for (int index = 0; index < suite.cases; index += options_.every) {
       if (options_.only_case >= 0 && index != options_.only_case) continue;
       running = {suite.name, index};
       Random random(seed_of(suite.name, index, options_.seed));
@@ -106,11 +110,11 @@ class Runner {
         } catch (const std::exception& error) {
           if (++failed_ - failed_before <= kFailuresShown) report(error.what());
         }
-        paths_.insert(variant + " " + test->path());
+        if (!test->path().empty()) paths_.insert(variant + " " + test->path());
       }
       running = {};
     }
-    std::printf("  %-16s%s\n", suite.name, failed_ == failed_before ? "ok" : "FAILED");
+    std::printf("  %-18s%s\n", suite.name, failed_ == failed_before ? "ok" : "FAILED");
     std::fflush(stdout);
   }
 
@@ -129,6 +133,13 @@ class Runner {
   }
 
   bool finish() const {
+    for (const std::string& variant : options_.variants) {
+      std::string ran;
+      for (const std::string& path : paths_) {
+        if (path.rfind(variant + " ", 0) == 0) ran += (ran.empty() ? "" : ",") + path.substr(variant.size());
+      }
+      if (!ran.empty()) std::printf("%s ran%s\n", variant.c_str(), ran.c_str());
+    }
     std::printf("%d passed, %d failed\n", passed_, failed_);
     return passed_ > 0 && failed_ == 0;
   }
@@ -148,11 +159,11 @@ bool run_all(const Options& options) {
   std::printf("\n");
 
   Runner runner(options);
-  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(),
+  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), tensor_suites(),
                              options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
     for (const Suite& suite : suites) runner.run(suite);
   }
-  if (options.suites.empty() && options.only_case < 0) runner.require_every_algorithm();
+  if (options.suites.empty() && options.only_case < 0 && options.every == 1) runner.require_every_algorithm();
   return runner.finish();
 }
 

@@ -125,7 +125,7 @@ std::unique_ptr<Case> blocked(Random& random, int index) {
 
 // Large enough that packing pays, with every axis cut.
 std::unique_ptr<Case> large(Random& random, int index) {
-  const Sizes sizes[] = {{53, 530, 275}, {2, 700, 310}};
+  const Sizes sizes[] = {{53, 400, 275}, {2, 700, 310}};
   return matmul_case(random, sizes[index % 2], mix_of_types(index / 2));
 }
 

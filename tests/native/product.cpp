@@ -98,13 +98,14 @@ ProductCase::ProductCase(Random& random, const Operands& operands)
   const bool extremes = random.one_in(5);
   x_.fill(random, 1, extremes);
   weights_.fill(random, 1, extremes);
+  if (operands.small_weights) shrink_weights(random);
   if (operands.non_finite && is_float(operands.types.x) && x_.view.size()) {
     const int64_t index = random.between(0, x_.view.size() - 1);
     x_.set(index, random.pick<double>({NAN, INFINITY, -INFINITY}));
   }
   x_.forbid_writing();
   weights_.forbid_writing();
-  quantize(random, operands.terms);
+  quantize(random, operands);
 
   const double size = out == DType::i32 ? 1e5 : 1;
   if (random.one_in(2)) {
@@ -125,14 +126,25 @@ ProductCase::ProductCase(Random& random, const Operands& operands)
   out_before_ = out_.bytes();
 }
 
-void ProductCase::quantize(Random& random, int64_t terms) {
+// Neighbours at the ends of the range would saturate x86's byte instruction, which the rest are safe for.
+void ProductCase::shrink_weights(Random& random) {
+  const int64_t count = weights_.view.size();
+  for (int64_t i = 0; i < count; ++i) weights_.set(i, static_cast<double>(random.between(-49, 49)));
+  for (int64_t planted = random.between(0, 1 + count / 1500); planted > 0; --planted) {
+    const double extreme = random.pick({127.0, -128.0});
+    const int64_t first = random.between(0, count - 1);
+    for (int64_t i = first; i < std::min(first + 3, count); ++i) weights_.set(i, extreme);
+  }
+}
+
+void ProductCase::quantize(Random& random, const Operands& operands) {
   const bool scaled = out_.view.type != DType::i32;
   if (is_8bit(x_.view.type)) {
     x_.view.quantization = {scaled ? 0.009f : 1.0f,
                             random.one_in(3) ? 0 : pick_zero_point(random, x_.view.type)};
   }
   if (is_8bit(weights_.view.type) && (scaled || random.one_in(2))) {
-    const bool symmetric = random.one_in(2);
+    const bool symmetric = operands.small_weights || random.one_in(2);
     for (int64_t channel = 0; channel < out_.view.shape[ops::kChannel]; ++channel) {
       scales_.push_back(scaled ? static_cast<float>(0.008 + 0.004 * random.signed_unit()) : 1.0f);
       zero_points_.push_back(symmetric ? 0 : pick_zero_point(random, weights_.view.type));
@@ -140,7 +152,7 @@ void ProductCase::quantize(Random& random, int64_t terms) {
   }
   if (is_8bit(out_.view.type)) {
     // Wide enough for most sums, so that few saturate.
-    const auto scale = static_cast<float>(0.01 * static_cast<double>(terms + 2));
+    const auto scale = static_cast<float>(0.01 * static_cast<double>(operands.terms + 2));
     out_.view.quantization = {
         random.one_in(2) ? scale : std::sqrt(scale) / 10,
         static_cast<std::int32_t>(lowest_8bit(out_.view.type) + random.between(64, 192))};

@@ -24,8 +24,9 @@ struct Operands {
   Types types;
   Shape x, weights, out;
   Layout x_layout, weights_layout, out_layout;
-  int64_t terms;            // of one sum
-  bool non_finite = false;  // x gets a NaN or an infinity
+  int64_t terms;               // of one sum
+  bool non_finite = false;     // x gets a NaN or an infinity
+  bool small_weights = false;  // int8 weights, as trained: small but for a few, and with no zero point
 };
 
 class ProductCase : public Case {
@@ -58,7 +59,8 @@ class ProductCase : public Case {
   double alpha_ = 1, beta_ = 1;
 
  private:
-  void quantize(Random& random, int64_t terms);
+  void shrink_weights(Random& random);
+  void quantize(Random& random, const Operands& operands);
 
   std::optional<Array> bias_, residual_;
   bool residual_is_out_ = false;

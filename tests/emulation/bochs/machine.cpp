@@ -54,7 +54,10 @@ void copy(Word to, Word from, Word size) {
   asm volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
 }
 
-void clear(Word to, Word size) { asm volatile("rep stosb" : "+D"(to), "+c"(size) : "a"(0) : "memory"); }
+void clear(Word to, Word size) {
+  Word words = size / sizeof(Word);
+  asm volatile("rep stosq" : "+D"(to), "+c"(words) : "a"(Word{0}) : "memory");
+}
 
 void write_msr(unsigned number, Word value) {
   asm volatile("wrmsr" : : "c"(number), "a"(value), "d"(value >> 32));

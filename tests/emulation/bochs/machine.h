@@ -21,7 +21,7 @@ Word find_pages(Word size);
 void set_access(Word address, Word size, Access access);
 
 void copy(Word to, Word from, Word size);
-void clear(Word to, Word size);
+void clear(Word to, Word size);  // a whole number of words
 void write_msr(unsigned number, Word value);
 
 // Copies the disk's first `size` bytes to kDisk.

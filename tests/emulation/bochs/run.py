@@ -173,7 +173,7 @@ def main() -> int:
         default=Path("/"),
         help="where Bochs is installed or unpacked",
     )
-    parser.add_argument("--timeout", type=float, default=1200, help="in seconds")
+    parser.add_argument("--timeout", type=float, default=3600, help="in seconds")
     parser.add_argument("model", help="one that `bochs --help cpu` lists, such as tigerlake")
     parser.add_argument("program", type=Path)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
