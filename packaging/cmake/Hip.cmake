@@ -2,15 +2,16 @@
 # ROCm. The environment variable UIF_NATIVE_HIP=0, or -DUIF_HIP=OFF, leaves them out.
 
 # An in-place build is for quick edits, so it has them only on request.
-if("$ENV{UIF_NATIVE_HIP}" STREQUAL "0" OR UIF_INPLACE)
+if(UIF_INPLACE)
   set(hip_default OFF)
 else()
   set(hip_default ON)
 endif()
 option(UIF_HIP "Build the AMD GPU kernels (Linux x86-64 only)" ${hip_default})
 
-if(NOT (UIF_HIP AND UIF_PYTHON AND CMAKE_SYSTEM_NAME STREQUAL "Linux"
-        AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8))
+if("$ENV{UIF_NATIVE_HIP}" STREQUAL "0"
+   OR NOT (UIF_HIP AND UIF_PYTHON AND CMAKE_SYSTEM_NAME STREQUAL "Linux"
+           AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_SIZEOF_VOID_P EQUAL 8))
   return()
 endif()
 

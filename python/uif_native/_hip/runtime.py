@@ -117,11 +117,11 @@ class Runtime:
         except AttributeError as error:
             raise DeviceError(f"{self.library} is not a HIP runtime that we know: {error}") from None
 
-        # HIP 5 answers this only if it has a device, and then `device_count` says so.
+        # A runtime that cannot start may not answer; `device_count` then gives the reason.
         number = c_int()
         known = self.status("hipRuntimeGetVersion", byref(number)) == 0
         major, minor, patch = number.value // 10**7, number.value // 10**5 % 100, number.value % 10**5
-        self.version = f"{major}.{minor}.{patch}" if known else None
+        self.version = f"{major}.{minor}.{patch}" if known else "unknown"
         if known and major not in MAJOR_VERSIONS:
             raise DeviceError(f"{self.library} is HIP {self.version}; uif-native needs HIP 5, 6 or 7")
 
