@@ -62,23 +62,35 @@ void dequantize(const Rows& rows, Quantization q) {
                                   [&](auto x) UIF_LAMBDA { return V::mul(V::sub(x, zero_point), scale); });
 }
 
-template <class V, int Lowest>
-void quantize(const Rows& rows, Quantization q) {
-  const auto scale = V::broadcast(q.scale), zero_point = V::broadcast(static_cast<float>(q.zero_point));
-  const auto low = V::broadcast(static_cast<float>(Lowest - q.zero_point));
-  const auto high = V::broadcast(static_cast<float>(Lowest + 255 - q.zero_point));
-  const auto quantized = [&](auto x) UIF_LAMBDA {
-    x = V::div(x, scale);
-    return V::add(V::add(V::if_less(low, x, V::min(high, x), low), V::broadcast(kRounder)), zero_point);
+template <class V, bool Signed, bool Divides>
+UIF_INLINE void quantize_rows(const Rows& rows, Quantization q) {
+  constexpr int kBlock = 4 * V::kLanes;
+  const auto scale = V::broadcast(q.scale);
+  const auto quantize_block = [&](const float* from, byte* to) UIF_LAMBDA {
+    typename V::Reg x[4];
+    UIF_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      x[i] = V::load(from + i * V::kLanes);
+      x[i] = V::min(V::broadcast(512), Divides ? V::div(x[i], scale) : x[i]);
+    }
+    V::template store_bytes<Signed>(to, x, static_cast<int16_t>(q.zero_point));
   };
-  for_each_row<float, uint8_t>(rows, [&](const float* from, uint8_t* to, int64_t count) UIF_LAMBDA {
-    int64_t j = 0;
-    for (; j + V::kLanes <= count; j += V::kLanes) V::store_low_bytes(to + j, quantized(V::load(from + j)));
-    if (j == count) return;
-    uint8_t rest[V::kLanes];
-    V::store_low_bytes(rest, quantized(V::load_first(from + j, count - j)));
-    copy_few<V::kLanes / 2>(to + j, rest, count - j);
+  for_each_row<float, byte>(rows, [&](const float* from, byte* to, int64_t count) UIF_LAMBDA {
+    if (count < kBlock) {
+      float in[kBlock] = {};
+      byte out[kBlock];
+      copy_few<sizeof in / 2, sizeof(float)>(in, from, count * int64_t{sizeof(float)});
+      quantize_block(in, out);
+      return copy_few<kBlock / 2>(to, out, count);
+    }
+    for (int64_t j = 0; j < count - kBlock; j += kBlock) quantize_block(from + j, to + j);
+    quantize_block(from + count - kBlock, to + count - kBlock);
   });
+}
+
+template <class V, bool Signed>
+void quantize(const Rows& rows, Quantization q) {
+  q.scale == 1 ? quantize_rows<V, Signed, false>(rows, q) : quantize_rows<V, Signed, true>(rows, q);
 }
 
 template <class From, class To>
@@ -97,8 +109,8 @@ void install_conversions(CopyKernels& k) {
   both_ways(DType::bf16, cast_vectors<V, BFloat, float>, [](const Rows& rows, Quantization) {
     convert_elements<float, BFloat>(rows, [](float x) UIF_LAMBDA { return to_bfloat(x); });
   });
-  both_ways(DType::i8, dequantize<V, int8_t>, quantize<V, -128>);
-  both_ways(DType::u8, dequantize<V, uint8_t>, quantize<V, 0>);
+  both_ways(DType::i8, dequantize<V, int8_t>, quantize<V, true>);
+  both_ways(DType::u8, dequantize<V, uint8_t>, quantize<V, false>);
   both_ways(DType::i32, cast_vectors<V, int32_t, float>, cast_vectors<V, float, int32_t>);
   k.to_i16[0] = subtract_zero_point<int8_t, int16_t>;
   k.to_i16[1] = subtract_zero_point<uint8_t, int16_t>;

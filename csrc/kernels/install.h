@@ -4,7 +4,7 @@
 #include "kernels/activation.h"
 #include "kernels/convert.h"
 #include "kernels/depthwise.h"
-#include "kernels/dots.h"
+#include "kernels/few_rows.h"
 #include "kernels/move.h"
 #include "kernels/multiply.h"
 #include "kernels/products.h"
@@ -16,9 +16,12 @@ namespace {
 
 template <class F32, class F64, class Tiles>
 void install_arithmetic(KernelTable& table) {
-  table.f32 = {make_engine<FloatProduct<F32>, Tiles, Half, BFloat, int8_t>(), dots<F32>, depthwise<F32>,
-               activate_float32<F32>};
-  table.f64 = {make_engine<FloatProduct<F64>, Tiles>(), dots<F64>, depthwise<F64>, activate_float64};
+  table.f32 = {make_engine<FloatProduct<F32>, Tiles, Half, BFloat, int8_t>(), by_columns<F32>, by_rows<F32>,
+               depthwise<F32>, activate_float32<F32>};
+  table.f64 = {make_engine<FloatProduct<F64>, Tiles>(), by_columns<F64>, by_rows<F64>, depthwise<F64>,
+               activate_float64};
+  table.depthwise_bytes[0] = depthwise<F32, int8_t>;
+  table.depthwise_bytes[1] = depthwise<F32, uint8_t>;
   install_winograd<F32>(table.winograd);
   install_conversions<F32>(table.copy);
   install_tensor_kernels<F32>(table.tensor);

@@ -6,28 +6,53 @@
 namespace uif::kernels {
 namespace {
 
-template <class B>
-void move_rows(const Rows& rows) {
-  constexpr int64_t kPiece = sizeof(typename B::Reg);
+// Calls move(from, to) for each row.
+template <class Move>
+UIF_INLINE void for_each_row_of_planes(const Rows& rows, int64_t planes, int64_t from_plane_stride,
+                                       int64_t to_plane_stride, Move move) {
   const Rows r = rows;
-  for (int64_t i = 0; i < r.rows; ++i) {
-    const byte* from = r.from + i * r.from_stride;
-    byte* to = r.to + i * r.to_stride;
-    if (r.count < 2 * kPiece) {
-      copy_few<kPiece>(to, from, r.count);
-      continue;
-    }
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    const byte* from = r.from + plane * from_plane_stride;
+    byte* to = r.to + plane * to_plane_stride;
+    UIF_NO_UNROLL
+    for (int64_t i = 0; i < r.rows; ++i) move(from + i * r.from_stride, to + i * r.to_stride);
+  }
+}
+
+template <class B>
+void move_rows(const Rows& rows, int64_t planes, int64_t from_plane_stride, int64_t to_plane_stride) {
+  constexpr int64_t kPiece = sizeof(typename B::Reg);
+  const int64_t count = rows.count;
+  const auto for_each_row = [&](auto move) UIF_LAMBDA {
+    for_each_row_of_planes(rows, planes, from_plane_stride, to_plane_stride, move);
+  };
+  const auto move_piece = [](const byte* from, byte* to)
+                              UIF_LAMBDA { B::store(to, read_unaligned<typename B::Reg>(from)); };
+  // Short rows end before the hardware learns to fetch ahead.
+  const int64_t ahead = 4 * from_plane_stride;
+  if (count < kPiece)
+    return for_each_row([&](const byte* from, byte* to)
+                            UIF_LAMBDA { copy_few<kPiece / 2>(to, from, count); });
+  if (count <= 2 * kPiece) {
+    return for_each_row([&](const byte* from, byte* to) UIF_LAMBDA {
+      UIF_PREFETCH(from + ahead);
+      move_piece(from, to);
+      move_piece(from + count - kPiece, to + count - kPiece);
+    });
+  }
+  for_each_row([&](const byte* from, byte* to) UIF_LAMBDA {
     const auto move_two = [&](int64_t j) UIF_LAMBDA {
-      B::store(to + j, read_unaligned<typename B::Reg>(from + j));
-      B::store(to + j + kPiece, read_unaligned<typename B::Reg>(from + j + kPiece));
+      UIF_PREFETCH(from + ahead + j);
+      move_piece(from + j, to + j);
+      move_piece(from + j + kPiece, to + j + kPiece);
     };
     UIF_NO_UNROLL
-    for (int64_t j = 0; j < r.count - 2 * kPiece; j += 2 * kPiece) {
+    for (int64_t j = 0; j < count - 2 * kPiece; j += 2 * kPiece) {
       UIF_OPAQUE(j);
       move_two(j);
     }
-    move_two(r.count - 2 * kPiece);
-  }
+    move_two(count - 2 * kPiece);
+  });
 }
 
 // Zipping each register with the one half-way down, once for each halving, transposes a square of sixteen

@@ -11,13 +11,12 @@ template <class P, class Stored, class Tiles, int MaxRows>
 class Tiler {
  public:
   static void multiply(const Strip& s) {
-    const Tiler tiler(s);
+    // The columns after the last whole panel take a pass of their own, with tiles of their own height.
+    const int64_t rest = s.columns % (s.panel_vectors * kLanes), whole = s.columns - rest;
+    const Tiler panels(s, 0, whole), last(s, whole, rest);
     for (int64_t i = 0; i < s.repeats; ++i) {
-      const byte* a = s.a + i * s.a_repeat_stride;
-      const byte* b = s.b + i * s.b_repeat_stride;
-      Prefetch ahead = tiler.ahead_;
-      ahead.start += i * s.b_repeat_stride;
-      tiler.cover(a, b, s.c + i * s.c_repeat_stride, ahead);
+      if (whole > 0) panels.cover(i);
+      if (rest > 0) last.cover(i);
     }
   }
 
@@ -33,18 +32,24 @@ class Tiler {
   }
 
   // Rows are shared out evenly, in tiles of two heights: a very short tile would be slow.
-  explicit Tiler(const Strip& s) : s_(s) {
-    const int64_t panel_width = s.panel_vectors * kLanes, tallest = tile_rows(s.panel_vectors);
-    panels_ = s.columns / panel_width, rest_ = s.columns % panel_width;
+  UIF_INLINE Tiler(const Strip& s, int64_t column, int64_t columns)
+      : s_(s), column_(column), columns_(columns) {
+    if (columns == 0) return;
+    const int64_t panel_width = s.panel_vectors * kLanes;
+    vectors_ = static_cast<int>((lesser(columns, panel_width) + kLanes - 1) / kLanes);
+    panels_ = columns < panel_width ? 1 : columns / panel_width;
+    b_offset_ = column == 0 ? 0 : column / panel_width * s.panel_stride;
+    const int64_t tallest = tile_rows(vectors_);
     down_ = (s.rows + tallest - 1) / tallest;
     height_ = static_cast<int>(s.rows / down_), taller_ = s.rows % down_;
 
     ahead_ = {s.b, 0, 0, 0, 0};
-    const int64_t prefetches = prefetches_per_unroll(s.panel_vectors * kBVector);
+    const int64_t prefetches = prefetches_per_unroll(height_ + (taller_ > 0));
     if (s.next_b) {
       // Each row of tiles fetches its share of each panel.
-      const int64_t step = lesser<int64_t>(64, (kUnroll * s.b_stride - 1) / (prefetches * down_) + 1);
-      ahead_ = {s.next_b, step, s.taps * (s.steps / kUnroll) * prefetches * step, s.panel_stride, INT64_MAX};
+      const int64_t step = lesser(s.b_stride, (kUnroll * s.b_stride - 1) / (prefetches * down_) + 1);
+      ahead_ = {s.next_b + b_offset_, step, s.taps * (s.steps / kUnroll) * prefetches * step, s.panel_stride,
+                INT64_MAX};
     } else if (s.far_rows) {
       // The first tiles across each fetch a row of the next row of tiles.
       ahead_ = {s.a + tallest * s.a_stride, kUnroll * kAStep / prefetches, tallest * s.a_stride, s.a_stride,
@@ -52,55 +57,51 @@ class Tiler {
     }
   }
 
-  UIF_INLINE void cover(const byte* a, const byte* b, byte* c, Prefetch ahead) const {
+  UIF_INLINE void cover(int64_t repeat) const {
     const Strip& s = s_;
+    byte* const c = s.c + repeat * s.c_repeat_stride + column_ * kSumSize;
     // Without a residual that pointer is never read; it only keeps the arithmetic defined.
     const bool has_residual = s.epilogue && s.epilogue->residual;
-    const byte* residual = has_residual ? s.epilogue->residual : c;
-    const int64_t residual_stride = has_residual ? s.epilogue->residual_stride : 0;
-    for (int64_t done = 0, row = 0; done < down_;) {
-      const int rows = height_ + (done < taller_);
-      const int span = s.panel_vectors == kBest && panels_ >= panels_a_tile(rows) ? panels_a_tile(rows) : 1;
-      // With tiles of several widths, a row of them is finished while its part of A is still near.
-      const int64_t down = rest_ > 0 && panels_ > 0 ? 1 : (done < taller_ ? taller_ : down_) - done;
-      TileGrid t{row,
-                 0,
-                 down,
-                 0,
-                 a,
-                 b,
-                 c + row * s.c_stride,
-                 s.c_stride,
-                 residual + row * residual_stride,
-                 residual_stride};
-      Prefetch part = ahead;
-      const auto advance = [&](int64_t panels) UIF_LAMBDA {
-        const int64_t columns = panels * s.panel_vectors * kLanes;
-        t.column += columns;
-        t.b += panels * s.panel_stride;
-        t.c += columns * kSumSize;
-        t.residual += columns * kSumSize;
-        part.start += lesser(panels, part.moves) * part.across;
-      };
-      int64_t single = panels_;
-      if (span > 1) {
-        t.across = panels_ / span, single = panels_ % span;
-        run_wide(rows, s, t, part);
-        advance(panels_ - single);
-      }
-      if (single > 0) {
-        t.across = single;
-        run(rows, s.panel_vectors, s, t, part);
-      }
-      if (rest_ > 0) {
-        advance(single);
-        t.across = 1;
-        rest_ % kLanes == 0 ? run(rows, static_cast<int>(rest_ / kLanes), s, t, part)
-                            : run_ragged(rows, rest_, s, t, part);
-      }
-      ahead.start += down * ahead.down;
-      done += down, row += down * rows;
+    TileGrid t{0,
+               column_,
+               taller_,
+               panels_,
+               s.a + repeat * s.a_repeat_stride,
+               s.b + repeat * s.b_repeat_stride + b_offset_,
+               c,
+               s.c_stride,
+               has_residual ? s.epilogue->residual + column_ * kSumSize : c,
+               has_residual ? s.epilogue->residual_stride : 0};
+    Prefetch ahead = ahead_;
+    ahead.start += repeat * s.b_repeat_stride;
+    if (taller_ > 0) {
+      cover_grid(height_ + 1, t, ahead);
+      t.row = taller_ * (height_ + 1);
+      t.c += t.row * t.c_stride, t.residual += t.row * t.residual_stride;
+      ahead.start += taller_ * ahead.down;
     }
+    t.down = down_ - taller_;
+    cover_grid(height_, t, ahead);
+  }
+
+  UIF_INLINE void cover_grid(int rows, const TileGrid& t, const Prefetch& ahead) const {
+    if (columns_ % kLanes != 0) return run_ragged(rows, columns_, s_, t, ahead);
+    if (rows * kBest < P::kSumsInFlight && vectors_ == kBest) return run_short(rows, s_, t, ahead);
+    run(rows, vectors_, s_, t, ahead);
+  }
+
+  // Short tiles take several panels at once.
+  static UIF_NOINLINE void run_short(int rows, const Strip& s, TileGrid t, Prefetch ahead) {
+    const int64_t span = panels_a_tile(rows), single = t.across % span, wide = t.across - single;
+    t.across /= span;
+    if (wide > 0) run_wide(rows, s, t, ahead);
+    if (single == 0) return;
+    const int64_t columns = wide * kBest * kLanes;
+    t.column += columns, t.across = single;
+    t.b += wide * s.panel_stride;
+    t.c += columns * kSumSize, t.residual += columns * kSumSize;
+    ahead.start += lesser(wide, ahead.moves) * ahead.across;
+    run(rows, kBest, s, t, ahead);
   }
 
   template <int Rows = 1>
@@ -119,8 +120,7 @@ class Tiler {
     }
   }
 
-  static UIF_INLINE void run(int rows, int vectors, const Strip& s, const TileGrid& t,
-                             const Prefetch& ahead) {
+  static void run(int rows, int vectors, const Strip& s, const TileGrid& t, const Prefetch& ahead) {
     if (vectors == 2) return run_rows<2, tile_rows(2)>(rows, s, t, ahead);
     if (vectors == 4) return run_rows<4, tile_rows(4)>(rows, s, t, ahead);
     if (vectors == 3) return run_rows<3, tile_rows(3)>(rows, s, t, ahead);
@@ -148,9 +148,10 @@ class Tiler {
   }
 
   const Strip& s_;
-  int64_t panels_, rest_, down_, taller_;
-  int height_;
-  Prefetch ahead_;
+  int64_t column_, columns_;
+  int64_t panels_ = 0, b_offset_ = 0, down_ = 0, taller_ = 0;
+  int vectors_ = 0, height_ = 0;
+  Prefetch ahead_{};
 };
 
 constexpr DType dtype_of(float) { return DType::f32; }
@@ -171,6 +172,7 @@ Engine make_engine() {
   engine.b = dtype_of(typename P::B{});
   engine.sum = dtype_of(typename P::Sums::Scalar{});
   engine.k_group = P::kGroup;
+
   engine.lanes = P::Sums::kLanes;
   engine.panel_vectors = Tiles::kPanelVectors;
   for (int v = 0; v <= kMaxPanelVectors; ++v) engine.tile_rows[v] = Tiles::kRows[v];

@@ -61,5 +61,16 @@ struct PairProduct : LaneProduct<Integers, Floats, int16_t, int16_t> {
   }
 };
 
+// x86's byte instruction, which sums each pair of products in 16 bits. ops/spills.h keeps that exact.
+template <class Integers, class Floats>
+struct BytePairProduct : LaneProduct<Integers, Floats, uint8_t, int8_t> {
+  using Operand = typename Integers::Reg;
+  static constexpr int kSumsInFlight = 4;
+
+  static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) {
+    return Integers::add_byte_products(a, b, sum);
+  }
+};
+
 }  // namespace
 }  // namespace uif::kernels

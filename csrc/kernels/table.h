@@ -52,9 +52,24 @@ struct Strip {
 };
 using Multiply = void (*)(const Strip&);
 
+// A sparse right operand, multiplied with vectors running down the rows: ops/spills.h says why.
+struct Spill {
+  std::int32_t column, step;
+  std::uint32_t weights;
+};
+constexpr int kSpillRows = 64;
+struct SpillProduct {
+  const byte* a;  // [step][kSpillRows], four bytes each
+  int64_t rows, first_column, columns;
+  const Spill *begin, *end;
+  const std::int32_t* start;  // by column, or null
+  byte* sums;                 // [column][kSpillRows]
+};
+
 constexpr int kMaxPanelVectors = 4;
 constexpr int kMaxLanes = 16;
 constexpr int kMaxTileRows = 8;
+constexpr int kMaxFewRows = 4;  // for FloatKernels::by_rows
 constexpr int kNarrowRows = 2;  // the tallest tile of Engine::multiply_narrow
 
 // One way of multiplying: its operand types and tile shapes.
@@ -67,10 +82,13 @@ struct Engine {
   // By B's stored type: the same product, widening B as it is loaded. For few rows, where memory is the
   // limit.
   Multiply multiply_narrow[kDTypeCount];
+  // Only of an engine that saturates unless each pair of neighbouring weights sums to within [-128, 128].
+  void (*multiply_spills)(const SpillProduct&);
 };
 
-// C[rows, columns] += A * transpose(B), both with contiguous rows of `depth` elements.
-struct Dots {
+// C[rows, columns] += A * B, with B read once and where it is. A and C have contiguous rows, C's padded to
+// whole vectors.
+struct FewRows {
   int64_t rows, columns, depth;
   const byte* a;
   int64_t a_stride;
@@ -91,11 +109,14 @@ struct DepthwiseRow {
   byte* out;
   int64_t out_stride;
   const Epilogue* epilogue;
+  float zero_point;  // of 8-bit input
+  bool far_input;    // a hint to prefetch it; its pixels are then dense
 };
 
 struct FloatKernels {
   Engine engine;
-  void (*dots)(const Dots&);
+  void (*by_columns)(const FewRows&);  // B has contiguous columns, b_stride apart
+  void (*by_rows)(const FewRows&);     // B has contiguous rows
   void (*depthwise)(const DepthwiseRow&);
   // In place, on `rows` rows of `count` contiguous elements.
   void (*activate)(const Activation&, byte* data, int64_t stride, int64_t rows, int64_t count);
@@ -135,7 +156,8 @@ struct Rows {
 using Convert = void (*)(const Rows&, Quantization);
 
 struct CopyKernels {
-  void (*move)(const Rows&);          // `count` is in bytes
+  // Of bytes, on `planes` planes.
+  void (*move)(const Rows&, int64_t planes, int64_t from_plane_stride, int64_t to_plane_stride);
   void (*transpose[4])(const Rows&);  // by log2 of the element size: to[j][i] = from[i][j]
   Convert to_float[kDTypeCount];      // 8-bit types are dequantized
   Convert from_float[kDTypeCount];    // 8-bit types are quantized
@@ -146,10 +168,13 @@ struct CopyKernels {
 struct KernelTable {
   const char* name;
   FloatKernels f32, f64;
-  Engine i16;   // 8-bit operands, widened so that every pairing is exact
-  Engine i8;    // four bytes a lane, where the CPU has that without saturation
-  Engine bf16;  // pairs of bfloat16
+  Engine i16;       // 8-bit operands, widened so that every pairing is exact
+  Engine i8;        // four bytes a lane, where the CPU has that without saturation
+  Engine i8_pairs;  // four bytes a lane, for prepared weights with few pairs that would saturate
+  Engine bf16;      // pairs of bfloat16
   WinogradKernels winograd[kWinogradForms];
+  // Straight from i8 and u8, which pays for kernels of 3x3 and less.
+  void (*depthwise_bytes[2])(const DepthwiseRow&);
   CopyKernels copy;
   TensorKernels tensor;
 };

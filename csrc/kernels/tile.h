@@ -50,15 +50,18 @@ template <class V, int Rows, int Width>
 UIF_INLINE void apply_epilogue(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t column_offset,
                                const byte* residual, int64_t residual_stride) {
   using T = typename V::Scalar;
+  const auto of_column = [&](const byte* array, int v)
+                             UIF_LAMBDA { return V::load(as<T>(array + column_offset) + v * V::kLanes); };
   if (e.scale) {
-    const T* scale = as<T>(e.scale + column_offset);
-    for_each_register<Rows, Width>(
-        [&](int i, int v) UIF_LAMBDA { x[i][v] = V::mul(x[i][v], V::load(scale + v * V::kLanes)); });
-  }
-  if (e.bias) {
-    const T* bias = as<T>(e.bias + column_offset);
-    for_each_register<Rows, Width>(
-        [&](int i, int v) UIF_LAMBDA { x[i][v] = V::add(x[i][v], V::load(bias + v * V::kLanes)); });
+    UIF_UNROLL
+    for (int v = 0; v < Width; ++v) {
+      const auto scale = of_column(e.scale, v), bias = e.bias ? of_column(e.bias, v) : V::broadcast(T(-0.0));
+      UIF_UNROLL
+      for (int i = 0; i < Rows; ++i) x[i][v] = V::fma(x[i][v], scale, bias);
+    }
+  } else if (e.bias) {
+    for_each_register<Rows, Width>([&](int i, int v)
+                                       UIF_LAMBDA { x[i][v] = V::add(x[i][v], of_column(e.bias, v)); });
   }
   if (e.residual) {
     const auto factor = V::broadcast(static_cast<T>(e.residual_scale));
@@ -78,8 +81,8 @@ UIF_INLINE void apply_epilogue(typename V::Reg (&x)[Rows][Width], const Epilogue
 
 constexpr int kUnroll = 4;
 
-// Enough for two tiles between them to fetch a whole panel.
-constexpr int prefetches_per_unroll(int64_t step_bytes) { return static_cast<int>(step_bytes + 31) / 32; }
+// A short tile can fetch a whole panel as it goes; tall ones have loads to spare for half of one.
+constexpr int prefetches_per_unroll(int rows) { return rows <= 4 ? kUnroll : kUnroll / 2; }
 
 // A tile is Rows high and spans Panels panels of Vectors vectors, so that even one row keeps enough sums in
 // flight.
@@ -92,8 +95,7 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   constexpr int64_t kAStep = P::kGroup * sizeof(typename P::A);
   constexpr int64_t kBVector = Sums::kLanes * P::kGroup * sizeof(Stored);
   constexpr int64_t kTileBytes = kWidth * Sums::kLanes * sizeof(Sum);
-  constexpr int kPrefetches = Panels == 1 ? prefetches_per_unroll(Vectors * kBVector) : 0;
-
+  constexpr int kStepsAPrefetch = kUnroll / prefetches_per_unroll(Rows);
   const int64_t b_stride = s.b_stride, panel_stride = s.panel_stride, prefetch_step = ahead.step;
   const int64_t run_bytes = s.steps * kAStep;
 
@@ -118,7 +120,8 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
       const int64_t offset = tile * kTileBytes, column_offset = t.column * int64_t{sizeof(Sum)} + offset;
       byte* const c = t.c + down * Rows * t.c_stride + offset;
       const byte* b = t.b + tile * Panels * panel_stride;
-      const byte* prefetch = ahead.start + down * ahead.down + lesser(tile, ahead.moves) * ahead.across;
+      const byte* prefetch =
+          ahead.start + down * ahead.down + lesser(tile * Panels, ahead.moves) * ahead.across;
       if (s.far_sums) {
         const byte* sums = s.partial ? s.partial + row * s.partial_stride + column_offset : c;
         UIF_UNROLL
@@ -172,12 +175,15 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
           UIF_UNROLL
           for (int u = 0; u < kUnroll; ++u) {
             step(k + u * kAStep);
+            if (u % kStepsAPrefetch != 0) continue;
             UIF_UNROLL
-            for (int line = u; line < kPrefetches; line += kUnroll) {
-              UIF_PREFETCH(prefetch);
-              prefetch += prefetch_step;
-              UIF_OPAQUE(prefetch);
+            for (int panel = 0; panel < Panels; ++panel) {
+              UIF_UNROLL
+              for (int line = 0; line < Vectors * kBVector; line += 64)
+                UIF_PREFETCH(prefetch + panel * panel_stride + line);
             }
+            prefetch += prefetch_step;
+            UIF_OPAQUE(prefetch);
           }
         }
         UIF_NO_UNROLL

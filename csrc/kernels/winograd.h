@@ -188,9 +188,10 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
                               UIF_LAMBDA { y[j] = V::mul(y[j], V::load(as<float>(e.scale + c))); });
         for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::add(y[j], bias); });
         if (e.residual) {
+          const Reg factor = V::broadcast(static_cast<float>(e.residual_scale));
           const byte* residual = e.residual + i * residual_row_stride + x * e.residual_stride + c;
           for_each_output([&](int j, bool inside) UIF_LAMBDA {
-            if (inside) y[j] = V::add(y[j], access.load(as<float>(residual + j * e.residual_stride)));
+            if (inside) y[j] = V::fma(access.load(as<float>(residual + j * e.residual_stride)), factor, y[j]);
           });
         }
         if (e.has_low) for_each_output([&](int j, bool) UIF_LAMBDA { y[j] = V::max(low, y[j]); });

@@ -31,7 +31,7 @@ void move_plane(const KernelTable& table, const byte* from, byte* to, int64_t si
                 CopyAxis inner) {
   const int log2_size = size == 8 ? 3 : static_cast<int>(size / 2);
   if (inner.from_stride == size && inner.to_stride == size) {
-    table.copy.move({from, outer.from_stride, to, outer.to_stride, outer.size, inner.size * size});
+    table.copy.move({from, outer.from_stride, to, outer.to_stride, outer.size, inner.size * size}, 1, 0, 0);
   } else if (outer.from_stride == size && inner.to_stride == size) {
     table.copy.transpose[log2_size]({from, inner.from_stride, to, outer.to_stride, inner.size, outer.size});
   } else {
@@ -156,10 +156,21 @@ void copy(const KernelTable& table, const CopySide& from, const CopySide& to,
       take_nearest(dense_in_target >= 0 ? dense_in_target : axes.find(&CopyAxis::from_stride, from_size));
   const CopyAxis outer = take_nearest(axes.find(&CopyAxis::from_stride, from_size));
 
+  // Rows of one type, which packing copies by the thousand, go three axes at a time.
+  const bool moves_rows =
+      from.type == to.type && inner.from_stride == from_size && inner.to_stride == to_size;
+  const CopyAxis planes = moves_rows ? take_nearest(0) : CopyAxis{};
+
   int64_t index[kMaxAxes] = {};
   CopySide source = from, target = to;
   for (;;) {
-    copy_plane(table, source, target, outer, inner);
+    if (moves_rows) {
+      table.copy.move(
+          {source.data, outer.from_stride, target.data, outer.to_stride, outer.size, inner.size * to_size},
+          planes.size, planes.from_stride, planes.to_stride);
+    } else {
+      copy_plane(table, source, target, outer, inner);
+    }
     int i = 0;
     for (; i < axes.count() && index[i] + 1 == axes[i].size; ++i) {
       source.data -= index[i] * axes[i].from_stride;

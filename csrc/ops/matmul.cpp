@@ -42,9 +42,11 @@ Matmul folded(Matmul call) {
   return call;
 }
 
+bool is_small(const Matmul& call) { return std::max({call.m, call.k, call.n}) <= 64; }
+
 // A result narrower than half a vector wastes most lanes; its transpose has few rows instead.
 bool is_better_transposed(const Matmul& call, const Engine& engine) {
-  return 2 * call.n <= engine.lanes && call.m > 4 * call.n && call.k >= 4 * engine.lanes &&
+  return 2 * call.n <= engine.lanes && !is_small(call) && call.m > 4 * call.n && call.k >= 4 * engine.lanes &&
          call.a.type == engine.a && !is_8bit(call.a.type) && !is_8bit(call.b.type) &&
          !(call.bias.data && call.residual.data);
 }
@@ -63,15 +65,45 @@ Matmul transposed(Matmul call) {
   return call;
 }
 
-// Few rows by a right operand whose columns are contiguous: dot products, with nothing packed.
-void multiply_by_dots(const KernelTable& table, const Engine& engine, const Matmul& call,
-                      const Finish& finish) {
+// Whether the order of summing should suit contiguous columns. Anything that is not clearly stored that way,
+// a broadcast matrix for one, is summed just as its row-major copy would be.
+bool is_column_major(const Matrix& x, int64_t columns) {
+  return columns == 1 || (x.row_stride == size_of(x.type) && x.column_stride != 0);
+}
+
+// Gathers a few columns at a time of a B that the kernel cannot read where it is.
+void multiply_gathered(const KernelTable& table, void (*kernel)(const kernels::FewRows&), bool by_columns,
+                       const Matrix& b, const kernels::FewRows& whole) {
+  constexpr int64_t kColumns = 64;
+  const int64_t size = size_of(b.type);
+  const int64_t row_stride = by_columns ? size : kColumns * size,
+                column_stride = by_columns ? whole.depth * size : size;
+  runtime::Scratch scratch;
+  byte* gathered = scratch.take(static_cast<size_t>(whole.depth * kColumns * size));
+  for (int64_t first = 0; first < whole.columns; first += kColumns) {
+    kernels::FewRows part = whole;
+    part.columns = std::min(kColumns, whole.columns - first);
+    part.b = gathered, part.b_stride = by_columns ? column_stride : row_stride, part.c += first * size;
+    copy(table, {const_cast<byte*>(whole.b) + first * b.column_stride, b.type}, {gathered, b.type},
+         {{part.columns, b.column_stride, column_stride}, {part.depth, b.row_stride, row_stride}});
+    kernel(part);
+  }
+}
+
+// Few rows by a right operand of the engine's type, with nothing packed.
+void multiply_few_rows(const KernelTable& table, const Engine& engine, const Matmul& call,
+                       const Finish& finish, bool by_columns) {
   const int64_t size = size_of(engine.sum), longest = 16384 / size;
-  const auto dots = (engine.sum == DType::f64 ? table.f64 : table.f32).dots;
-  const MatrixGrid grid{{call.m, call.m, 1}, Cuts::of_at_most(call.n, 8, 4096), {1, 0, 0}};
+  const kernels::FloatKernels& kernels = engine.sum == DType::f64 ? table.f64 : table.f32;
+  const auto kernel = by_columns ? kernels.by_columns : kernels.by_rows;
+  // By rows, the sums are read and written over and over, so they must stay near.
+  const int64_t task_columns = by_columns ? 4096 : runtime::caches().l1 / (call.m * size);
+  const MatrixGrid grid{{call.m, call.m, 1},
+                        Cuts::of_at_most(call.n, kCacheLine / size, task_columns),
+                        {by_columns ? 1.0 : 64.0, 0, 0}};
   for_each_matrix_task(call, finish, grid, [&](const MatrixTask& task, const Output& output) {
     runtime::Scratch scratch;
-    const int64_t sums_stride = round_up(task.columns * size, kCacheLine);
+    const int64_t sums_stride = spread_stride(round_up(task.columns * size, kCacheLine));
     const int64_t a_stride = spread_stride(round_up(std::min(call.k, longest) * size, kCacheLine));
     byte* sums = scratch.take(static_cast<size_t>(task.rows * sums_stride));
     byte* a = scratch.take(static_cast<size_t>(task.rows * a_stride));
@@ -80,9 +112,20 @@ void multiply_by_dots(const KernelTable& table, const Engine& engine, const Matm
       const int64_t depth = std::min(longest, call.k - k);
       copy(table, {task.a.data + k * task.a.column_stride, task.a.type, {1, task.a.quantization.zero_point}},
            {a, engine.a}, {{depth, task.a.column_stride, size}, {task.rows, task.a.row_stride, a_stride}});
-      dots({task.rows, task.columns, depth, a, a_stride,
-            task.b.data + k * size + task.column * task.b.column_stride, task.b.column_stride, sums,
-            sums_stride});
+      kernels::FewRows few{task.rows,
+                           task.columns,
+                           depth,
+                           a,
+                           a_stride,
+                           task.b.data + k * task.b.row_stride + task.column * task.b.column_stride,
+                           by_columns ? task.b.column_stride : task.b.row_stride,
+                           sums,
+                           sums_stride};
+      if ((by_columns ? task.b.row_stride : task.b.column_stride) == size) {
+        kernel(few);
+      } else {
+        multiply_gathered(table, kernel, by_columns, task.b, few);
+      }
     }
     // A product of no steps applies the epilogue.
     const int64_t tap = 0;
@@ -92,8 +135,26 @@ void multiply_by_dots(const KernelTable& table, const Engine& engine, const Matm
   });
 }
 
+// A small, plain product is one call of the kernel, and planning it would take as long.
+bool multiply_at_once(const KernelTable& table, const Matmul& call) {
+  const Engine& engine = (call.out.type == DType::f64 ? table.f64 : table.f32).engine;
+  const auto is_dense = [&](const Matrix& x) {
+    return x.type == engine.sum && x.column_stride == size_of(x.type);
+  };
+  if (!is_small(call) || call.n & (engine.lanes - 1) || !call.batch.empty() || !is_dense(call.a) ||
+      !is_dense(call.b) || !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
+      call.activation.kind != ActivationKind::none) {
+    return false;
+  }
+  const int64_t tap = 0, width = best_panel_width(engine, call.n);
+  engine.multiply({call.m, call.n, call.a.data, call.a.row_stride, nullptr, &tap, 1, call.k, call.b.data,
+                   call.b.row_stride, width * call.b.column_stride, static_cast<int>(width / engine.lanes),
+                   nullptr, nullptr, 0, call.out.data, call.out.row_stride, nullptr});
+  return true;
+}
+
 void multiply_by_panels(const KernelTable& table, const Engine& engine, const Matmul& call,
-                        const Finish& finish, const std::int32_t* zero_points) {
+                        const Finish& finish, bool by_columns, const std::int32_t* zero_points) {
   const runtime::Caches& caches = runtime::caches();
   const int64_t width = best_panel_width(engine, call.n), tile_rows = engine.tile_rows[width / engine.lanes];
   const int64_t sum_size = size_of(engine.sum), step_bytes = engine.k_group * size_of(engine.b);
@@ -102,23 +163,25 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
   // Packing pays only if B's block would not stay in L1 as it is, and enough rows then reuse it.
   const bool has_kernel = call.b.type == engine.b || (call.m <= 2 * kernels::kNarrowRows &&
                                                       engine.multiply_narrow[static_cast<int>(call.b.type)]);
-  const bool readable =
-      engine.k_group == 1 && has_kernel && !zero_points && call.b.column_stride == size_of(call.b.type);
-  const int64_t row_span = std::max<int64_t>(std::abs(call.b.row_stride), 1);
+
+  const int64_t b_size = size_of(call.b.type), row_span = call.n * b_size;
+  const bool by_rows = engine.k_group == 1 && has_kernel && !zero_points && !by_columns;
+  const bool readable = by_rows && (call.b.column_stride == b_size);
+  // Rows a multiple of 4 KB apart all fall in one set of L1, which has eight ways.
+  const int64_t rows_in_l1 = row_span % 4096 == 0 ? 8 : row_span % 2048 == 0 ? 16 : 32;
   Blocking blocking;
   int64_t task_columns;
-  if (readable && call.m <= 64 && std::min<int64_t>(call.k, 128) * row_span <= 16384) {
-    right.in_place = true;
-    blocking = {std::max<int64_t>(16384 / row_span, 128), round_up(call.n, width)};
-    blocking.steps = std::min<int64_t>(blocking.steps, 512);
+  if (by_rows && call.m <= 128 && (128 * row_span <= 16384 || call.k * row_span <= 48 * 1024)) {
+    right.in_place = readable;
+    blocking = {std::clamp<int64_t>(16384 / row_span, 128, 512), round_up(call.n, width)};
     task_columns = 4096;
-  } else if (readable && call.m <= 2 * tile_rows) {
+  } else if (by_rows && call.m <= (rows_in_l1 < 16 ? tile_rows : 3 * tile_rows)) {
     // A few whole rows of B at a time, which is the order that memory likes.
-    right.in_place = true;
-    blocking = {8, round_up(call.n, width)};
+    right.in_place = readable;
+    blocking = {rows_in_l1, round_up(call.n, width)};
     task_columns = 65536 / sum_size / call.m;
   } else {
-    blocking.steps = call.m <= 8 * tile_rows ? 64 : 384;
+    blocking.steps = call.m <= 8 * tile_rows && !by_columns ? 64 : 384;
     const int64_t steps =
         Cuts::of_at_most(std::max<int64_t>(right.panels.layout.steps(), 1), 4, blocking.steps).longest();
     task_columns = blocking.columns =
@@ -137,6 +200,26 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
       });
 }
 
+void multiply_planned(const KernelTable& table, const Matmul& call, bool by_columns) {
+  const std::int32_t* zero_points = nonzero(call.b_quantization.zero_points, call.n);
+  const Engine& engine = choose_engine(
+      table, {call.a.type, call.b.type, call.out.type, fits_int8(call.b.type, zero_points, call.n), true});
+  if (is_better_transposed(call, engine))
+    return multiply_planned(table, transposed(call), !is_column_major(call.a, call.k));
+
+  runtime::Scratch scratch;
+  const double scale = call.alpha * (is_8bit(call.a.type) ? call.a.quantization.scale : 1.0);
+  const Finish finish(table,
+                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation},
+                      engine.sum, call.out.type, call.out.quantization, scratch);
+  const bool few_rows = by_columns
+                            ? call.m <= 24 && call.k >= 2 * engine.lanes * (call.m + 1)
+                            : call.m <= kernels::kMaxFewRows && call.n >= 32 * engine.lanes && call.k >= 16;
+  if (few_rows && call.b.type == engine.sum)
+    return multiply_few_rows(table, engine, call, finish, by_columns);
+  multiply_by_panels(table, engine, call, finish, by_columns, zero_points);
+}
+
 }  // namespace
 
 void matmul(const Matmul& call) {
@@ -145,23 +228,8 @@ void matmul(const Matmul& call) {
     if (axis.size == 0) return;
   }
   if (can_fold(call)) return matmul(folded(call));
-
   const KernelTable& table = runtime::active_kernels();
-  const std::int32_t* zero_points = nonzero(call.b_quantization.zero_points, call.n);
-  const Engine& engine = choose_engine(
-      table, {call.a.type, call.b.type, call.out.type, fits_int8(call.b.type, zero_points, call.n), true});
-  if (is_better_transposed(call, engine)) return matmul(transposed(call));
-
-  runtime::Scratch scratch;
-  const double scale = call.alpha * (is_8bit(call.a.type) ? call.a.quantization.scale : 1.0);
-  const Finish finish(table,
-                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation},
-                      engine.sum, call.out.type, scratch);
-  const bool dense_columns = call.b.type == engine.sum && call.b.row_stride == size_of(call.b.type);
-  if (dense_columns && call.m <= 12 && call.k >= 4 * engine.lanes * std::min<int64_t>(call.m, 4)) {
-    return multiply_by_dots(table, engine, call, finish);
-  }
-  multiply_by_panels(table, engine, call, finish, zero_points);
+  if (!multiply_at_once(table, call)) multiply_planned(table, call, is_column_major(call.b, call.n));
 }
 
 }  // namespace uif::ops

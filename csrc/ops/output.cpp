@@ -18,11 +18,12 @@ byte* take_columns(runtime::Scratch& scratch, int64_t bytes) {
 }
 
 template <class T>
-void write_scales(const Finish::Terms& terms, byte* to) {
+void write_scales(const Finish::Terms& terms, T divisor, byte* to) {
   T* scales = reinterpret_cast<T*>(to);
   const T scale = static_cast<T>(terms.scale);
   for (int64_t j = 0; j < terms.columns; ++j)
     scales[j] = terms.column_scales ? scale * terms.column_scales[j] : scale;
+  for (int64_t j = 0; j < terms.columns && divisor != 1; ++j) scales[j] /= divisor;
 }
 
 // Calls body(first byte, stride, count) for each run of evenly spaced pixels.
@@ -55,13 +56,18 @@ View take_like(const View& view, DType type, runtime::Scratch& scratch) {
 }  // namespace
 
 Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out,
-               runtime::Scratch& scratch)
+               Quantization quantization, runtime::Scratch& scratch)
     : table_(table), activation_(terms.activation), exact_(out == DType::i32) {
   converts_ = sum == DType::i32 && !exact_;
   type_ = converts_ ? DType::f32 : sum;
-  if (!exact_ && (terms.scale != 1 || terms.column_scales)) {
+  const bool clamps = activation_.kind == ActivationKind::clamp;
+  // Dividing each term once spares a division for each output. ONNX defines its quantized operators this way.
+  folds_scale_ = is_8bit(out) && (clamps || activation_.kind == ActivationKind::none) &&
+                 quantization.scale > 1e-15f && quantization.scale < 1e15f;
+  const float divisor = folds_scale_ ? quantization.scale : 1;
+  if (!exact_ && (terms.scale != 1 || terms.column_scales || folds_scale_)) {
     byte* scales = take_columns(scratch, terms.columns * size_of(type_));
-    type_ == DType::f64 ? write_scales<double>(terms, scales) : write_scales<float>(terms, scales);
+    type_ == DType::f64 ? write_scales<double>(terms, 1, scales) : write_scales(terms, divisor, scales);
     epilogue_.scale = scales;
   }
   if (terms.bias.data) {
@@ -69,19 +75,23 @@ Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum,
     byte* bias = take_columns(scratch, terms.columns * size_of(type));
     copy(table, {const_cast<byte*>(terms.bias.data), terms.bias.type}, {bias, type},
          {{terms.columns, terms.bias.stride, size_of(type)}});
+    for (int64_t j = 0; j < terms.columns && folds_scale_; ++j) reinterpret_cast<float*>(bias)[j] /= divisor;
     epilogue_.bias = bias;
   }
-  epilogue_.residual_scale = terms.residual_scale;
-  const bool clamps = activation_.kind == ActivationKind::clamp;
-  epilogue_.has_low = clamps;
-  epilogue_.has_high = clamps && activation_.beta < std::numeric_limits<double>::infinity();
-  epilogue_.low = activation_.alpha;
-  epilogue_.high = activation_.beta;
+  epilogue_.residual_scale = terms.residual_scale / divisor;
+  epilogue_.low = activation_.alpha / divisor;
+  epilogue_.high = activation_.beta / divisor;
+  // Saturation does the work of a bound at or beyond the result's range.
+  const double infinity = std::numeric_limits<double>::infinity();
+  const double lowest = (out == DType::i8 ? -128 : 0) - quantization.zero_point;
+  epilogue_.has_low = clamps && epilogue_.low > (folds_scale_ ? lowest : -infinity);
+  epilogue_.has_high = clamps && epilogue_.high < (folds_scale_ ? lowest + 255 : infinity);
 }
 
 Output::Output(const Finish& finish, const View& out, const View& residual, int64_t first_column, Needs needs,
                runtime::Scratch& scratch)
     : finish_(finish), out_(out), target_(out), residual_(residual) {
+  if (finish.folds_scale_) out_.quantization.scale = 1;
   const DType type = finish.type_;
   const bool even = needs & kEvenPixels;
   // Exact sums take their residual afterwards, so they must not overwrite it.
@@ -102,7 +112,7 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
     epilogue_ = {};
   }
   const bool nothing_to_apply =
-      !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.has_low;
+      !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.has_low && !epilogue_.has_high;
   bare_ = nothing_to_apply && !finish.converts_;
 }
 

@@ -21,7 +21,7 @@ class Finish {
 
   // `sum` is the type that the kernel sums in. `scratch` must outlive this.
   Finish(const kernels::KernelTable& table, const Terms& terms, DType sum, DType out,
-         runtime::Scratch& scratch);
+         Quantization quantization, runtime::Scratch& scratch);
 
  private:
   friend class Output;
@@ -30,8 +30,9 @@ class Finish {
   DType type_;  // of what the kernel stores
   Activation activation_;
   kernels::Epilogue epilogue_{};
-  bool exact_;     // the sums go to int32 as they are
-  bool converts_;  // integer sums become floats
+  bool exact_;                // the sums go to int32 as they are
+  bool folds_scale_ = false;  // the terms are already divided by an 8-bit result's scale
+  bool converts_;             // integer sums become floats
 };
 
 // One block of the result. A kernel writes to it in place if it can, and otherwise to scratch memory.

@@ -189,8 +189,14 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
   const LeftBlocks a(table, engine, left, layout.run, depth.longest(), scratch);
   const RightBlocks b(table, engine, right, left.rows, depth.longest(), width, scratch);
   const int64_t partial_stride = spread_stride(round_up(right.columns * sum_size, kCacheLine));
-  byte* const partial =
-      depth.count() > 1 ? scratch.take(static_cast<size_t>(left.rows * partial_stride)) : nullptr;
+  byte* const partial = depth.count() > 1 || right.spills
+                            ? scratch.take(static_cast<size_t>(left.rows * partial_stride))
+                            : nullptr;
+
+  if (right.spills) {
+    right.spills->multiply(table, engine, layout, left, right.first_column, right.columns,
+                           reinterpret_cast<const std::int32_t*>(target.start), partial, partial_stride);
+  }
 
   Strip strip;
   strip.rows = left.rows;
@@ -215,8 +221,9 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
       }
 
       const int64_t offset = first * sum_size;
-      strip.partial = i > 0 ? partial + offset : target.start ? target.start + offset : nullptr;
-      strip.partial_stride = i > 0 ? partial_stride : 0;
+      const bool continues = i > 0 || right.spills;
+      strip.partial = continues ? partial + offset : target.start ? target.start + offset : nullptr;
+      strip.partial_stride = continues ? partial_stride : 0;
       strip.c = (last ? target.c : partial) + offset;
       strip.c_stride = last ? target.stride : partial_stride;
       kernels::Epilogue epilogue;
@@ -239,6 +246,7 @@ Right Right::slice(int64_t first, int64_t count) const {
   }
   if (panels.zero_points) part.panels.zero_points += first;
   if (sums) part.sums += first;
+  part.first_column += first;
   return part;
 }
 

@@ -4,6 +4,7 @@
 #include "kernels/table.h"
 #include "ops/output.h"
 #include "ops/panels.h"
+#include "ops/spills.h"
 
 namespace uif::ops {
 
@@ -25,6 +26,8 @@ struct Right {
   bool in_place = false;  // the kernel reads the matrix where it is
   // Of each column, for engines whose left operand keeps a zero point; computed here if null.
   const std::int32_t* sums = nullptr;
+  const Spills* spills = nullptr;
+  int64_t first_column = 0;  // as the spills count them
 
   Right slice(int64_t first, int64_t count) const;  // `first` begins a panel
 };

@@ -187,7 +187,6 @@ def test_unusual_operands_give_the_bits_of_a_clean_copy(rng, threads, dtype):
         assert uif.matmul(at_offset(a, offset), at_offset(b, offset), out=out).tobytes() == expected
 
 
-@pytest.mark.xfail(reason="the order of summation follows the strides")
 def test_broadcast_operands_give_the_bits_of_a_clean_copy(rng, threads):
     for m, k, n in [(1, 40, 9), (2, 150, 145), (37, 150, 145), (90, 70, 2)]:
         a, b = sample(rng, (m, k)), sample(rng, (k, n))

@@ -156,9 +156,7 @@ def test_one_layer_on_2000_image_sizes():
     ("weight", "megabytes"),
     [
         ("values.astype(np.float16)", 16),
-        pytest.param(
-            "uif.Quantized(values, 0.5)", 8, marks=pytest.mark.xfail(reason="two packed forms are kept")
-        ),
+        ("uif.Quantized(values, 0.5)", 8),
     ],
 )
 def test_small_weights_stay_small(weight, megabytes):

@@ -2,6 +2,7 @@
 #include "kernels/isa/avx2.h"
 
 #include "kernels/install.h"
+#include "kernels/spills.h"
 
 namespace uif::kernels::UIF_VARIANT {
 
@@ -9,6 +10,7 @@ void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
   install_moves<Bytes256, Bytes128>(table.copy);
   table.i16 = make_engine<PairProduct<I32, F32>, IntegerTiles, int8_t>();
+  table.i8_pairs = make_saturating_engine<I32, F32, IntegerTiles>();
 }
 
 }  // namespace uif::kernels::UIF_VARIANT

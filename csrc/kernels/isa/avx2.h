@@ -30,6 +30,19 @@ struct I32 {
     return add(sum, _mm256_madd_epi16(a, b));
 #endif
   }
+  static UIF_INLINE Reg add_byte_products(Reg a, Reg b, Reg sum) {
+#if defined(__GNUC__)
+    // The ones stay in memory, since the tile needs every register.
+    alignas(32) static constexpr int16_t kOnes[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    Reg products;
+    __asm__ volatile("vpmaddubsw %3, %2, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sum), "=&x"(products)
+                     : "x"(a), "x"(b), "m"(kOnes));
+    return sum;
+#else
+    return add_pair_products(_mm256_maddubs_epi16(a, b), _mm256_set1_epi16(1), sum);
+#endif
+  }
 };
 
 struct F32 {
@@ -82,9 +95,15 @@ struct F32 {
   }
   static UIF_INLINE void store(int32_t* p, Reg v) { I32::store(p, _mm256_cvtps_epi32(v)); }
   static UIF_INLINE void store(Half* p, Reg v) { store128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
-  static UIF_INLINE void store_low_bytes(void* p, Reg v) {
-    const __m256i bytes = _mm256_shuffle_epi8(_mm256_castps_si256(v), _mm256_set1_epi32(0x0c080400));
-    store64(p, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+  template <bool Signed>
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+    const auto words = [&](int i) UIF_LAMBDA {
+      return _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(v[i]), _mm256_cvtps_epi32(v[i + 1])),
+                               _mm256_set1_epi16(offset));
+    };
+    const __m256i bytes =
+        Signed ? _mm256_packs_epi16(words(0), words(2)) : _mm256_packus_epi16(words(0), words(2));
+    I32::store(p, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
 };
 

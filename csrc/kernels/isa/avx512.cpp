@@ -2,12 +2,14 @@
 #include "kernels/isa/avx512.h"
 
 #include "kernels/install.h"
+#include "kernels/spills.h"
 
 namespace uif::kernels::UIF_VARIANT {
 
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
   table.i16 = make_engine<PairProduct<I32, F32>, Tiles, int8_t>();
+  table.i8_pairs = make_saturating_engine<I32, F32, Tiles>();
 }
 
 }  // namespace uif::kernels::UIF_VARIANT

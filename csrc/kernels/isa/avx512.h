@@ -23,6 +23,10 @@ struct I32 {
     return sum;
   }
 
+  static UIF_INLINE Reg add_byte_products(Reg a, Reg b, Reg sum) {
+    return add_pair_products(_mm512_maddubs_epi16(a, b), _mm512_set1_epi16(1), sum);
+  }
+
   static UIF_INLINE __m256i load_half_vector(const void* p) {
     return _mm256_loadu_si256(static_cast<const __m256i*>(p));
   }
@@ -74,8 +78,16 @@ struct F32 {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(p),
                         _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
   }
-  static UIF_INLINE void store_low_bytes(void* p, Reg v) {
-    store128(p, _mm512_cvtepi32_epi8(_mm512_castps_si512(v)));
+  template <bool Signed>
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+    const auto words = [&](int i) UIF_LAMBDA {
+      return _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(v[i]), _mm512_cvtps_epi32(v[i + 1])),
+                               _mm512_set1_epi16(offset));
+    };
+    const __m512i bytes =
+        Signed ? _mm512_packs_epi16(words(0), words(2)) : _mm512_packus_epi16(words(0), words(2));
+    I32::store(p, _mm512_permutexvar_epi32(
+                      _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), bytes));
   }
 };
 

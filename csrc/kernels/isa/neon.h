@@ -77,10 +77,16 @@ struct F32 {
     const uint16x4_t bits = vreinterpret_u16_f16(vcvt_f16_f32(v));
     memcpy(p, &bits, sizeof bits);
   }
-  static UIF_INLINE void store_low_bytes(void* p, Reg v) {
-    const uint16x4_t low = vmovn_u32(vreinterpretq_u32_f32(v));
-    const uint8x8_t bytes = vmovn_u16(vcombine_u16(low, low));
-    memcpy(p, &bytes, kLanes);
+  template <bool Signed>
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+    const Reg low = broadcast(-512);
+    const auto half = [&](int i)
+                          UIF_LAMBDA { return vmovn_s32(vcvtnq_s32_f32(if_less(low, v[i], v[i], low))); };
+    const auto bytes = [&](int i) UIF_LAMBDA {
+      const int16x8_t words = vaddq_s16(vcombine_s16(half(i), half(i + 1)), vdupq_n_s16(offset));
+      return Signed ? vreinterpret_u8_s8(vqmovn_s16(words)) : vqmovun_s16(words);
+    };
+    vst1q_u8(as<uint8_t>(p), vcombine_u8(bytes(0), bytes(2)));
   }
 };
 

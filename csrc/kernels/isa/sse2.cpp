@@ -81,9 +81,14 @@ struct F32 {
     store(lanes, v);
     for (int i = 0; i < kLanes; ++i) p[i] = to_half(lanes[i]);
   }
-  static UIF_INLINE void store_low_bytes(void* p, Reg v) {
-    const __m128i low = _mm_and_si128(_mm_castps_si128(v), I32::broadcast(0xff));
-    store32(p, _mm_packus_epi16(_mm_packs_epi32(low, low), low));
+  template <bool Signed>
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+    const auto words = [&](int i) UIF_LAMBDA {
+      return _mm_adds_epi16(_mm_packs_epi32(_mm_cvtps_epi32(v[i]), _mm_cvtps_epi32(v[i + 1])),
+                            _mm_set1_epi16(offset));
+    };
+    const __m128i bytes = Signed ? _mm_packs_epi16(words(0), words(2)) : _mm_packus_epi16(words(0), words(2));
+    I32::store(p, bytes);
   }
 
   static UIF_INLINE __m128i bytes_four_times(const void* p) {

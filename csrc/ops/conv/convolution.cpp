@@ -66,8 +66,12 @@ Job Convolution::make_job(const LayerTerms& terms, const LayerCall& call) const 
   const OperandTypes types{call.x.type, filters_.type(), call.out.type, filters_.fits_int8(),
                            geometry_.run() % 2 == 0};
   const double scale = is_8bit(call.x.type) ? call.x.quantization.scale : 1;
+  const kernels::Engine* engine = &choose_engine(table, types);
+  // With few rows memory is the limit, and spills only add to it.
+  if (engine == &table.i16 && call.out.pixels() >= 8 && filters_.suits(table, table.i8_pairs))
+    engine = &table.i8_pairs;
   return {table,
-          choose_engine(table, types),
+          *engine,
           geometry_,
           filters_,
           call,

@@ -18,6 +18,9 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
   auto** input_rows =
       reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(kernel_rows) * sizeof(byte*)));
+  const bool far_input = in.strides == job.call.x.strides &&
+                         in.shape[kChannel] == job.call.x.shape[kChannel] &&
+                         job.call.x.size() * size_of(in.type) > 2 * runtime::caches().l2;
   kernels::Epilogue epilogue = output.epilogue();
   kernels::DepthwiseRow row{input_rows,
                             kernel_rows,
@@ -32,8 +35,11 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
                             weights,
                             nullptr,
                             out.strides[kWidth],
-                            &epilogue};
-  const auto depthwise = kernels_for(job).depthwise;
+                            &epilogue,
+                            static_cast<float>(in.quantization.zero_point),
+                            far_input};
+  const auto depthwise =
+      is_8bit(in.type) ? job.table.depthwise_bytes[in.type == DType::u8] : kernels_for(job).depthwise;
   for (int64_t n = 0; n < out.shape[kBatch]; ++n) {
     for (int64_t d = 0; d < out.shape[kDepth]; ++d) {
       for (int64_t h = 0; h < out.shape[kHeight]; ++h) {
@@ -63,8 +69,9 @@ void run_depthwise(const Job& job, const Method&) {
   const kernels::Engine& engine = kernels_for(job).engine;
   const Right weights = job.filters.group(job.filters.for_depthwise(job.table, engine), 0);
   // Skipping the padding is the same as multiplying it only while the weights are finite.
-  const bool in_place =
-      call.x.type == engine.a && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
+  const bool readable =
+      call.x.type == engine.a || (1 && is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9);
+  const bool in_place = readable && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
 
   // Channels-first data is staged a few channels at a time, so that boxes can be tall and overlap little.
   const bool channels_last = call.x.has_dense_channels() && call.out.has_dense_channels();
@@ -80,7 +87,7 @@ void run_depthwise(const Job& job, const Method&) {
   boxes.share_among(threads, 1, {channels_last ? 32.0 : 0.0, 4, 500}, columns);
 
   runtime::Scratch scratch;
-  const Finish finish(job.table, job.terms, engine.sum, call.out.type, scratch);
+  const Finish finish(job.table, job.terms, engine.sum, call.out.type, call.out.quantization, scratch);
   runtime::parallel_for(boxes.count() * columns.parts, threads, [&](int64_t task) {
     const Box box = boxes[channels_last ? task / columns.parts : task % boxes.count()];
     const int64_t part = channels_last ? task % columns.parts : task / boxes.count();

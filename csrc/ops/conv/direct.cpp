@@ -90,7 +90,7 @@ void run_indirect(const Job& job, const Method&) {
   boxes.share_among(threads, 1, task_cost(job, blocking), columns);
 
   runtime::Scratch scratch;
-  const Finish finish(job.table, job.terms, engine.sum, call.out.type, scratch);
+  const Finish finish(job.table, job.terms, engine.sum, call.out.type, call.out.quantization, scratch);
   runtime::parallel_for(boxes.count() * columns.parts, threads, [&](int64_t task) {
     const Box box = boxes[task / columns.parts];
     const int64_t first = columns.begin(task % columns.parts), count = columns.size(task % columns.parts);
@@ -147,7 +147,7 @@ void run_pointwise(const Job& job, const Method& method) {
   const Cuts rows = Cuts::of_at_most(product.m, engine.tile_rows[layout.width / engine.lanes], max_rows);
 
   runtime::Scratch scratch;
-  const Finish finish(job.table, job.terms, engine.sum, product.out.type, scratch);
+  const Finish finish(job.table, job.terms, engine.sum, product.out.type, product.out.quantization, scratch);
   for_each_matrix_task(product, finish, {rows, columns, task_cost(job, blocking)},
                        [&](const MatrixTask& task, const Output& output) {
                          multiply(job.table, engine, {task.a, task.rows},

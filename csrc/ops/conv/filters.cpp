@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ops/conv/winograd_weights.h"
+#include "ops/copy.h"
 #include "ops/engine.h"
 #include "ops/partition.h"
 #include "runtime/threads.h"
@@ -18,7 +19,7 @@ constexpr int64_t kSmallBytes = 256 << 10;
 
 bool has_same_format(const PackedFilters& a, const PackedFilters& b) {
   return a.layout == b.layout && a.groups == b.groups && a.has_zero_points == b.has_zero_points &&
-         a.winograd == b.winograd;
+         a.unsaturated == b.unsaturated && a.winograd == b.winograd;
 }
 
 void allocate(PackedFilters& packed) {
@@ -46,6 +47,15 @@ View columns_of(const PlainFilters& plain, const PackedFilters& packed, int64_t 
   return view.slice(0, first, count);
 }
 
+void copy_filters(const KernelTable& table, int64_t groups, const PlainFilters& from,
+                  const PlainFilters& to) {
+  const auto along = [&](int i) {
+    return CopyAxis{to.view.shape[i], from.view.strides[i], to.view.strides[i]};
+  };
+  copy(table, {from.view.data, from.view.type}, {to.view.data, to.view.type},
+       {along(4), along(3), along(2), along(1), along(0), {groups, from.group_stride, to.group_stride}});
+}
+
 template <class Bits>
 bool none_has_bits(const byte* data, int64_t bytes, Bits mask) {
   bool any = false;
@@ -61,21 +71,30 @@ bool none_has_bits(const byte* data, int64_t bytes, Bits mask) {
 
 Filters::Filters(const KernelTable& table, const Geometry& geometry, const PlainFilters& plain,
                  const std::int32_t* zero_points)
-    : geometry_(geometry), zero_points_(zero_points) {
-  const DType type = plain.view.type;
-  fits_int8_ = ops::fits_int8(type, zero_points, geometry.groups * geometry.filters);
-  // The likeliest input is of the weights' own kind.
-  const Engine& engine = choose_engine(table, {type, type, type, fits_int8_, geometry.run() % 2 == 0});
+    : geometry_(geometry),
+      zero_points_(zero_points),
+      type_(plain.view.type),
+      fits_int8_(ops::fits_int8(type_, zero_points, geometry.groups * geometry.filters)) {
+  if (is_8bit(type_)) {
+    auto draft =
+        std::make_unique<runtime::Buffer>(static_cast<size_t>(geometry.groups * plain.view.size() + 1));
+    copy_filters(table, geometry.groups, plain, dense(draft->data()));
+    draft_ = draft.release();
+    return;
+  }
+  // The likeliest input is of the weights' own type.
   const bool depthwise = geometry.is_depthwise() && geometry.filters == 1;
-  PackedFilters packed = depthwise
-                             ? depthwise_format((type == DType::f64 ? table.f64 : table.f32).engine, type)
-                             : format(engine, type);
+  const Engine& engine =
+      choose_engine(table, {type_, type_, type_, false, !depthwise && geometry.run() % 2 == 0});
+  PackedFilters packed = depthwise ? depthwise_format(engine, type_) : format(engine, type_);
   pack_from(table, plain, packed);
-  add_sums(table, engine, packed);
-  own_ = &keep(std::move(packed));
+  keep(std::move(packed));
 }
 
-Filters::~Filters() { delete newest_.load(); }
+Filters::~Filters() {
+  delete newest_.load();
+  delete draft_.load();
+}
 
 PackedFilters Filters::format(const Engine& engine, DType type) const {
   const Geometry& g = geometry_;
@@ -101,9 +120,35 @@ const PackedFilters& Filters::keep(PackedFilters packed) const {
   for (PackedFilters* newest = newest_.load();;) {
     if (const PackedFilters* rival = find(*node)) return *rival;
     node->older.reset(newest);
-    if (newest_.compare_exchange_strong(newest, node.get())) return *node.release();
+    if (newest_.compare_exchange_strong(newest, node.get())) break;
     static_cast<void>(node->older.release());
   }
+  const PackedFilters* kept = node.release();
+  const bool lossless =
+      kept->layout.type == type_ && kept->has_zero_points == (zero_points_ != nullptr) && !kept->winograd;
+  const PackedFilters* none = nullptr;
+  if (lossless && own_.compare_exchange_strong(none, kept)) drop_draft();
+  return *kept;
+}
+
+void Filters::drop_draft() const {
+  if (own_.load() && draft_readers_.load() == 0) delete draft_.exchange(nullptr);
+}
+
+template <class Use>
+bool Filters::with_draft(Use use) const {
+  struct Reading {
+    const Filters& filters;
+    ~Reading() {
+      --filters.draft_readers_;
+      filters.drop_draft();
+    }
+  };
+  ++draft_readers_;
+  const Reading reading{*this};
+  if (own_.load()) return false;
+  use(dense(draft_.load()->data()));
+  return true;
 }
 
 Right Filters::group(const PackedFilters& packed, int64_t group) const {
@@ -112,6 +157,8 @@ Right Filters::group(const PackedFilters& packed, int64_t group) const {
                packed.layout.panel_bytes(), packed.has_zero_points ? zero_points_ + first : nullptr},
               packed.columns};
   if (!packed.sums.empty()) right.sums = packed.sums.data() + first;
+  if (!packed.spills.empty())
+    right.spills = &packed.spills, right.first_column = group * round_up(packed.columns, packed.layout.width);
   return right;
 }
 
@@ -123,25 +170,42 @@ void Filters::pack_from(const KernelTable& table, const PlainFilters& plain, Pac
 }
 
 void Filters::read(const KernelTable& table, const PlainFilters& to) const {
-  for_each_part(*own_, [&](int64_t g, int64_t first, int64_t count) {
-    unpack(table, group(*own_, g).slice(first, count).panels, columns_of(to, *own_, g, first, count));
+  if (with_draft([&](const PlainFilters& draft) { copy_filters(table, geometry_.groups, draft, to); }))
+    return;
+  const PackedFilters* own = own_.load();
+  PackedFilters whole{own->layout, own->groups, own->columns, own->has_zero_points};
+  if (!own->spills.empty()) {
+    allocate(whole);
+    std::memcpy(whole.buffer.data(), own->buffer.data(),
+                static_cast<size_t>(own->groups * own->group_bytes()));
+    own->spills.put_back(group(whole, 0).panels);
+    own = &whole;
+  }
+  for_each_part(*own, [&](int64_t g, int64_t first, int64_t count) {
+    unpack(table, group(*own, g).slice(first, count).panels, columns_of(to, *own, g, first, count));
   });
 }
 
-PlainFilters Filters::read_into(const KernelTable& table, runtime::Buffer& buffer) const {
+PlainFilters Filters::dense(byte* data) const {
   const Geometry& g = geometry_;
-  const int64_t group_bytes = g.filters * g.taps() * g.channels * size_of(type());
-  buffer = runtime::Buffer(static_cast<size_t>(g.groups * group_bytes + 1));
-  const PlainFilters plain{
-      dense_view(buffer.data(), type(), {g.filters, g.kernel[0], g.kernel[1], g.kernel[2], g.channels}),
-      group_bytes};
-  read(table, plain);
-  return plain;
+  const View view = dense_view(data, type_, {g.filters, g.kernel[0], g.kernel[1], g.kernel[2], g.channels});
+  return {view, view.size() * size_of(type_)};
+}
+
+template <class Use>
+void Filters::with_plain(const KernelTable& table, Use use) const {
+  if (with_draft(use)) return;
+  const runtime::Buffer buffer(static_cast<size_t>(geometry_.groups * dense(nullptr).group_stride + 1));
+  read(table, dense(buffer.data()));
+  use(dense(buffer.data()));
 }
 
 std::unique_ptr<Filters> Filters::duplicate(const KernelTable& table) const {
-  runtime::Buffer buffer;
-  return std::make_unique<Filters>(table, geometry_, read_into(table, buffer), zero_points_);
+  std::unique_ptr<Filters> twin;
+  with_plain(table, [&](const PlainFilters& plain) {
+    twin = std::make_unique<Filters>(table, geometry_, plain, zero_points_);
+  });
+  return twin;
 }
 
 PackedFilters Filters::converted(const KernelTable& table, PackedFilters format) const {
@@ -149,8 +213,7 @@ PackedFilters Filters::converted(const KernelTable& table, PackedFilters format)
   arranged.layout.type = type();
   const PackedFilters* narrow = find(arranged);
   if (!narrow) {
-    runtime::Buffer buffer;
-    pack_from(table, read_into(table, buffer), arranged);
+    with_plain(table, [&](const PlainFilters& plain) { pack_from(table, plain, arranged); });
     if (has_same_format(arranged, format)) return arranged;
     narrow = &arranged;
   }
@@ -175,11 +238,31 @@ void Filters::add_sums(const KernelTable& table, const Engine& engine, PackedFil
 const PackedFilters& Filters::for_engine(const KernelTable& table, const Engine& engine) const {
   PackedFilters wanted = format(engine, engine.b);
   wanted.has_zero_points = false;
-  if (wanted.groups * wanted.group_bytes() > kSmallBytes) wanted = format(engine, type());
+  wanted.unsaturated = engine.multiply_spills != nullptr;
+  if (!wanted.unsaturated && wanted.groups * wanted.group_bytes() > kSmallBytes)
+    wanted = format(engine, type());
   if (const PackedFilters* packed = find(wanted)) return *packed;
   PackedFilters packed = converted(table, std::move(wanted));
   add_sums(table, engine, packed);
   return keep(std::move(packed));
+}
+
+bool Filters::suits(const KernelTable& table, const Engine& saturating) const {
+  if (!fits_int8_ || !saturating.multiply || geometry_.is_depthwise() || geometry_.channels == 0)
+    return false;
+  if (unsuited_.load() == &saturating) return false;
+  PackedFilters packed = format(saturating, DType::i8);
+  packed.has_zero_points = false;
+  packed.unsaturated = true;
+  if (find(packed)) return true;
+  packed = converted(table, std::move(packed));
+  add_sums(table, saturating, packed);
+  if (!packed.spills.take_from(group(packed, 0).panels, packed.groups, packed.columns)) {
+    unsuited_.store(&saturating);
+    return false;
+  }
+  keep(std::move(packed));
+  return true;
 }
 
 const PackedFilters& Filters::for_depthwise(const KernelTable& table, const Engine& engine) const {
@@ -210,17 +293,18 @@ const PackedFilters& Filters::for_winograd(const KernelTable& table,
 }
 
 bool Filters::is_finite() const {
-  if (finite_.load() == Finite::unknown) {
-    const byte* data = own_->buffer.data();
-    const int64_t bytes = own_->groups * own_->group_bytes();
+  if (is_8bit(type_)) return true;
+  if (finite_.load() == Answer::unknown) {
+    const PackedFilters& own = *own_.load();
+    const byte* data = own.buffer.data();
+    const int64_t bytes = own.groups * own.group_bytes();
     const bool finite = type() == DType::f32   ? none_has_bits<std::uint32_t>(data, bytes, 0x7f800000)
                         : type() == DType::f64 ? none_has_bits<std::uint64_t>(data, bytes, 0x7ff0000000000000)
                         : type() == DType::f16 ? none_has_bits<std::uint16_t>(data, bytes, 0x7c00)
-                        : type() == DType::bf16 ? none_has_bits<std::uint16_t>(data, bytes, 0x7f80)
-                                                : true;
-    finite_.store(finite ? Finite::yes : Finite::no);
+                                               : none_has_bits<std::uint16_t>(data, bytes, 0x7f80);
+    finite_.store(finite ? Answer::yes : Answer::no);
   }
-  return finite_.load() == Finite::yes;
+  return finite_.load() == Answer::yes;
 }
 
 }  // namespace uif::ops

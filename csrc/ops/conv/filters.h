@@ -22,10 +22,12 @@ struct PackedFilters {
   PanelLayout layout;
   int64_t groups, columns;  // depthwise filters are one group with a column for each output channel
   bool has_zero_points = false;
+  bool unsaturated = false;                            // whatever could saturate is in `spills`
   const kernels::WinogradKernels* winograd = nullptr;  // conv/winograd_weights.h has that layout
 
   runtime::Buffer buffer{};
   std::vector<std::int32_t> sums{};  // by column, for four-byte engines
+  Spills spills{};
   std::unique_ptr<PackedFilters> older{};
 
   int64_t group_bytes() const { return divide_up(columns, layout.width) * layout.panel_bytes(); }
@@ -40,9 +42,11 @@ class Filters {
   Filters& operator=(const Filters&) = delete;
   ~Filters();
 
-  DType type() const { return own_->layout.type; }
+  DType type() const { return type_; }
   bool fits_int8() const { return fits_int8_; }
   bool is_finite() const;
+  // Whether a saturating engine would have few enough spills to be the faster. Only then may it be used.
+  bool suits(const kernels::KernelTable& table, const kernels::Engine& saturating) const;
 
   const PackedFilters& for_engine(const kernels::KernelTable& table, const kernels::Engine& engine) const;
   const PackedFilters& for_depthwise(const kernels::KernelTable& table, const kernels::Engine& engine) const;
@@ -62,16 +66,28 @@ class Filters {
   PackedFilters converted(const kernels::KernelTable& table, PackedFilters format) const;
   void add_sums(const kernels::KernelTable& table, const kernels::Engine& engine,
                 PackedFilters& packed) const;
-  PlainFilters read_into(const kernels::KernelTable& table, runtime::Buffer& buffer) const;
+  PlainFilters dense(byte* data) const;
+  // Calls use(plain weights).
+  template <class Use>
+  void with_plain(const kernels::KernelTable& table, Use use) const;
+  template <class Use>
+  bool with_draft(Use use) const;
+  void drop_draft() const;
 
   Geometry geometry_;
   const std::int32_t* zero_points_;
+  DType type_;
   bool fits_int8_;
-  const PackedFilters* own_;
+  // The form that the weights are read back from. 8-bit weights wait as a plain draft until a call shows
+  // which engine they are for; the draft goes once there is such a form and nobody is reading it.
+  mutable std::atomic<const PackedFilters*> own_{nullptr};
+  mutable std::atomic<runtime::Buffer*> draft_{nullptr};
+  mutable std::atomic<int> draft_readers_{0};
   // A list that only grows, and takes no lock: a fork could leave one held for good.
   mutable std::atomic<PackedFilters*> newest_{nullptr};
-  enum class Finite : char { unknown, yes, no };
-  mutable std::atomic<Finite> finite_{Finite::unknown};
+  enum class Answer : char { unknown, yes, no };
+  mutable std::atomic<Answer> finite_{Answer::unknown};
+  mutable std::atomic<const kernels::Engine*> unsuited_{nullptr};
 };
 
 }  // namespace uif::ops

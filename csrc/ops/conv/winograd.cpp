@@ -85,7 +85,8 @@ class Winograd {
 
     const byte* weights = job_.filters.for_winograd(job_.table, form_).buffer.data();
     runtime::Scratch scratch;
-    const Finish finish(job_.table, job_.terms, DType::f32, job_.call.out.type, scratch);
+    const Finish finish(job_.table, job_.terms, DType::f32, job_.call.out.type, job_.call.out.quantization,
+                        scratch);
     runtime::parallel_for(tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads,
                           [&](int64_t task) {
                             const auto next_digit = [&task](int64_t base) {

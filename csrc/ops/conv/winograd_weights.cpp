@@ -100,7 +100,7 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
   strip.a_stride = taps * kSize;
   strip.tap_offsets = kOneTap;
   strip.taps = 1;
-  strip.steps = taps;
+
   strip.b_stride = tap_bytes;
   strip.panel_vectors = engine.panel_vectors;
   strip.panel_stride = engine.panel_vectors * engine.lanes * kSize;
@@ -114,11 +114,16 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
                 in_block * run.panel_bytes;
       strip.c_stride = block_panels * run.panel_bytes;
       for (int64_t depth = 0; depth < geometry_.kernel[0]; ++depth) {
-        strip.b = panels.data + panel * panels.stride + depth * taps * tap_bytes;
         for (int64_t i = 0; i < run.pieces_down * run.pieces_across; ++i, strip.c += tap_bytes) {
           const int64_t piece = i / run.pieces_across * layout_.across.count + i % run.pieces_across;
+          // Only the kernel's rows that the piece spans count.
+          const Pieces& down = layout_.down;
+          const int64_t top = down.first_tap(i / run.pieces_across), skipped = top * geometry_.kernel[2];
+          strip.steps =
+              std::min((down.taps - 1) * down.stride + 1, geometry_.kernel[1] - top) * geometry_.kernel[2];
           strip.a = reinterpret_cast<const byte*>(coefficients_.data() +
-                                                  (piece * layout_.planes + run.first) * taps);
+                                                  (piece * layout_.planes + run.first) * taps + skipped);
+          strip.b = panels.data + panel * panels.stride + (depth * taps + skipped) * tap_bytes;
           engine.multiply(strip);
         }
       }
