@@ -50,8 +50,8 @@ def old_cpus(session: nox.Session) -> None:
     qemu, python = emulated_python(session, target)
     pytest = environment(session, "pytest", "pytest>=8") / "pytest"
     with tempfile.TemporaryDirectory() as site:
-        # NumPy 2.4 itself needs SSE4.2.
-        _engine_free.install(session, target, Path(site), wheel_for(session, target), "numpy<2.4")
+        # NumPy 2.4 needs SSE4.2, and importing 2.3 crashes on a CPU with AVX2 but no FMA.
+        _engine_free.install(session, target, Path(site), wheel_for(session, target), "numpy<2.3")
         machine = json.dumps({"qemu": qemu, "python": python, "site": site})
         ladder = [str(ROOT / "tests/emulation/old_cpus.py"), "--noconftest", "-p", "no:cacheprovider"]
         session.run(pytest, *ladder, env={"UIF_EMULATED": machine}, external=True)

@@ -7,14 +7,16 @@ import nox
 from ._tools import CACHE, HOST, build_native_tests, require, zig_options
 
 THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "large"]
+# This build type sets no optimisation level. Instrumented kernels take minutes to compile once unrolled.
+CHECK_BUILD = "-DCMAKE_BUILD_TYPE=Check"
 
 
 def _run_sanitized(session: nox.Session, flags: str, variants: list[str], arguments: list[str]) -> None:
     program = build_native_tests(
         session,
         session.name,
-        "-DCMAKE_BUILD_TYPE=Sanitized",
-        f"-DCMAKE_CXX_FLAGS={flags} -O1 -g1 -fno-omit-frame-pointer",
+        CHECK_BUILD,
+        f"-DCMAKE_CXX_FLAGS={flags} -Og -g1 -fno-omit-frame-pointer",
         f"-DUIF_ONLY_VARIANTS={';'.join(variants)}",
     )
     env = {"TSAN_OPTIONS": "halt_on_error=1", "UBSAN_OPTIONS": "print_stacktrace=1"}

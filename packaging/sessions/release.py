@@ -168,10 +168,18 @@ def old_glibc(session: nox.Session) -> None:
     """Run the wheel on a real glibc 2.17, CentOS 7's. Needs micromamba and qemu-user."""
     qemu, target = require(session, f"qemu-{HOST}", "qemu-user"), Target.find(session)
     sysroot = {"x86_64": "sysroot_linux-64", "aarch64": "sysroot_linux-aarch64"}[HOST]
-    prefix = _conda_forge(session, "glibc-2.17", f"{sysroot}=2.17", f"python={target.version}")
+    prefix = _conda_forge(session, "glibc-2.17", f"{sysroot}=2.17", f"python={target.version}", "libstdcxx")
     root = prefix / f"{HOST}-conda-linux-gnu/sysroot"
     # The old loader would find this machine's libraries through its cache, unless told where to look first.
-    python = [qemu, "-L", str(root), "-E", f"LD_LIBRARY_PATH={root}/lib64", str(prefix / "bin/python"), "-S"]
+    python = [
+        qemu,
+        "-L",
+        str(root),
+        "-E",
+        f"LD_LIBRARY_PATH={root}/lib64:{prefix}/lib",
+        str(prefix / "bin/python"),
+        "-S",
+    ]
     check = "import os; found = os.confstr('CS_GNU_LIBC_VERSION'); print(found); assert found == 'glibc 2.17'"
     with tempfile.TemporaryDirectory() as site:
         _engine_free.install(session, target, Path(site), wheel_for(session, target), glibc=17)

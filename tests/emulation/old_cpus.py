@@ -27,8 +27,12 @@ LADDER = {
 
 
 def python_on(cpu, *arguments, **variables):
-    env = {name: value for name, value in os.environ.items() if not name.startswith("UIF_NATIVE_")}
-    env.update(variables, PYTHONPATH=MACHINE["site"])
+    # The emulated machine inherits nothing that describes this one.
+    env = {
+        "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
+        "PYTHONPATH": MACHINE["site"],
+        **variables,
+    }
     command = [*MACHINE["qemu"], "-cpu", cpu, MACHINE["python"], "-S", *arguments]
     return subprocess.run(command, env=env, cwd=MACHINE["site"], capture_output=True, text=True, timeout=600)
 
