@@ -315,6 +315,8 @@ class Layer:
             algorithm, reason = _hip.describe(self._gpu, self._filters.groups, self._filters.in_channels)
             return Plan(algorithm, "", reason, self._gpu.name, *shapes, ())
         algorithm, detail, reason, candidates = ops.plan_call(call.native)
+        if not self._filters.stride:
+            reason = "a linear layer is one matrix product"
         return Plan(algorithm, detail, reason, variant(), *shapes, tuple(candidates))
 
     def __repr__(self) -> str:
