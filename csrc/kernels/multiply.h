@@ -14,9 +14,11 @@ class Tiler {
     // The columns after the last whole panel take a pass of their own, with tiles of their own height.
     const int64_t rest = s.columns % (s.panel_vectors * kLanes), whole = s.columns - rest;
     const Tiler panels(s, 0, whole), last(s, whole, rest);
-    for (int64_t i = 0; i < s.repeats; ++i) {
-      if (whole > 0) panels.cover(i);
-      if (rest > 0) last.cover(i);
+    // Repeats whose B is in the cache may as well go one kind of tile at a time.
+    const int64_t at_once = is_bare(s) && !s.next_b && rest % kLanes == 0 ? s.repeats : 1;
+    for (int64_t i = 0; i < s.repeats; i += at_once) {
+      if (whole > 0) panels.cover(i, at_once);
+      if (rest > 0) last.cover(i, at_once);
     }
   }
 
@@ -26,6 +28,13 @@ class Tiler {
   static constexpr int64_t kAStep = P::kGroup * sizeof(typename P::A),
                            kBVector = kLanes * P::kGroup * sizeof(Stored);
 
+  static constexpr bool kHasBareTiles =
+      sizeof(typename P::A) == sizeof(float) && sizeof(Stored) == sizeof(float);
+
+  static UIF_INLINE bool is_bare(const Strip& s) {
+    return kHasBareTiles && !s.epilogue && !s.partial && !s.far_sums && !s.far_rows &&
+           s.rows * kBest >= P::kSumsInFlight;
+  }
   static constexpr int tile_rows(int vectors) { return lesser(Tiles::kRows[vectors], MaxRows); }
   static constexpr int panels_a_tile(int rows) {
     return (P::kSumsInFlight + rows * kBest - 1) / (rows * kBest);
@@ -49,7 +58,7 @@ class Tiler {
       // Each row of tiles fetches its share of each panel.
       const int64_t step = lesser(s.b_stride, (kUnroll * s.b_stride - 1) / (prefetches * down_) + 1);
       ahead_ = {s.next_b + b_offset_, step, s.taps * (s.steps / kUnroll) * prefetches * step, s.panel_stride,
-                INT64_MAX};
+                INT32_MAX};
     } else if (s.far_rows) {
       // The first tiles across each fetch a row of the next row of tiles.
       ahead_ = {s.a + tallest * s.a_stride, kUnroll * kAStep / prefetches, tallest * s.a_stride, s.a_stride,
@@ -57,7 +66,7 @@ class Tiler {
     }
   }
 
-  UIF_INLINE void cover(int64_t repeat) const {
+  UIF_INLINE void cover(int64_t repeat, int64_t repeats) const {
     const Strip& s = s_;
     byte* const c = s.c + repeat * s.c_repeat_stride + column_ * kSumSize;
     // Without a residual that pointer is never read; it only keeps the arithmetic defined.
@@ -71,7 +80,8 @@ class Tiler {
                c,
                s.c_stride,
                has_residual ? s.epilogue->residual + column_ * kSumSize : c,
-               has_residual ? s.epilogue->residual_stride : 0};
+               has_residual ? s.epilogue->residual_stride : 0,
+               repeats};
     Prefetch ahead = ahead_;
     ahead.start += repeat * s.b_repeat_stride;
     if (taller_ > 0) {
@@ -86,7 +96,8 @@ class Tiler {
 
   UIF_INLINE void cover_grid(int rows, const TileGrid& t, const Prefetch& ahead) const {
     if (columns_ % kLanes != 0) return run_ragged(rows, columns_, s_, t, ahead);
-    if (rows * kBest < P::kSumsInFlight && vectors_ == kBest) return run_short(rows, s_, t, ahead);
+    if (rows * kBest < P::kSumsInFlight && vectors_ == kBest && t.repeats == 1)
+      return run_short(rows, s_, t, ahead);
     run(rows, vectors_, s_, t, ahead);
   }
 
@@ -115,6 +126,9 @@ class Tiler {
   template <int Vectors, int Rows>
   static UIF_INLINE void run_rows(int rows, const Strip& s, const TileGrid& t, const Prefetch& ahead) {
     if constexpr (Rows > 0) {
+      if constexpr (kHasBareTiles) {
+        if (rows == Rows && is_bare(s)) return multiply_bare_tiles<P, Rows, Vectors>(s, t, ahead);
+      }
       if (rows == Rows) return multiply_tiles<P, Stored, Rows, Vectors, 1>(s, t, ahead);
       run_rows<Vectors, Rows - 1>(rows, s, t, ahead);
     }
@@ -134,7 +148,7 @@ class Tiler {
     alignas(64) byte buffer[kMaxTileRows * kStride];
     const int64_t bytes = columns * kSumSize;
     const bool has_residual = s.epilogue && s.epilogue->residual;
-    TileGrid t{grid.row, grid.column, 1, 1, grid.a, grid.b, buffer, kStride, buffer, kStride};
+    TileGrid t{grid.row, grid.column, 1, 1, grid.a, grid.b, buffer, kStride, buffer, kStride, 1};
     for (int64_t first = 0; first < grid.down * rows; first += rows, t.row += rows) {
       if (has_residual) memset(buffer, 0, sizeof buffer);
       for (int i = 0; i < rows && has_residual; ++i) {

@@ -15,6 +15,7 @@ struct TileGrid {
   int64_t c_stride;
   const byte* residual;
   int64_t residual_stride;
+  int64_t repeats;  // only of bare tiles
 };
 
 // Each tile prefetches a stretch of memory as it goes, `step` bytes at a time. The stretch moves on with
@@ -47,8 +48,8 @@ UIF_INLINE void for_each_place(Byte* row, int64_t stride, Body body) {
 }
 
 template <class V, int Rows, int Width>
-UIF_INLINE void apply_epilogue(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t column_offset,
-                               const byte* residual, int64_t residual_stride) {
+UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t column_offset,
+                          const byte* residual, int64_t residual_stride) {
   using T = typename V::Scalar;
   const auto of_column = [&](const byte* array, int v)
                              UIF_LAMBDA { return V::load(as<T>(array + column_offset) + v * V::kLanes); };
@@ -69,20 +70,107 @@ UIF_INLINE void apply_epilogue(typename V::Reg (&x)[Rows][Width], const Epilogue
       x[i][v] = V::fma(V::load(p), factor, x[i][v]);
     });
   }
-  if (e.has_low) {
-    const auto low = V::broadcast(static_cast<T>(e.low));
-    for_each_register<Rows, Width>([&](int i, int v) UIF_LAMBDA { x[i][v] = V::max(low, x[i][v]); });
-  }
-  if (e.has_high) {
-    const auto high = V::broadcast(static_cast<T>(e.high));
-    for_each_register<Rows, Width>([&](int i, int v) UIF_LAMBDA { x[i][v] = V::min(high, x[i][v]); });
-  }
 }
 
 constexpr int kUnroll = 4;
 
 // A short tile can fetch a whole panel as it goes; tall ones have loads to spare for half of one.
 constexpr int prefetches_per_unroll(int rows) { return rows <= 4 ? kUnroll : kUnroll / 2; }
+
+// Adds one step to a tile. Its vectors of B lie in Width / Vectors panels.
+template <class P, class Stored, int Vectors, int Rows, int Width>
+UIF_INLINE void add_step(typename P::Sums::Reg (&sums)[Rows][Width], const byte* const (&a)[Rows], int64_t k,
+                         const byte* b, int64_t panel_stride) {
+  constexpr int64_t kBVector = P::Sums::kLanes * P::kGroup * sizeof(Stored);
+  const auto load_b = [&](int v) UIF_LAMBDA {
+    return P::load(as<Stored>(b + v / Vectors * panel_stride + v % Vectors * kBVector));
+  };
+  // Whichever operand is the smaller stays in registers.
+  if constexpr (Rows < Width) {
+    typename P::Operand column[Rows];
+    UIF_UNROLL
+    for (int i = 0; i < Rows; ++i) column[i] = P::broadcast(a[i] + k);
+    UIF_UNROLL
+    for (int v = 0; v < Width; ++v) {
+      const auto weights = load_b(v);
+      UIF_UNROLL
+      for (int i = 0; i < Rows; ++i) sums[i][v] = P::multiply_add(column[i], weights, sums[i][v]);
+    }
+  } else {
+    typename P::Operand weights[Width];
+    UIF_UNROLL
+    for (int v = 0; v < Width; ++v) weights[v] = load_b(v);
+    UIF_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const auto x = P::broadcast(a[i] + k);
+      UIF_UNROLL
+      for (int v = 0; v < Width; ++v) sums[i][v] = P::multiply_add(x, weights[v], sums[i][v]);
+    }
+  }
+}
+
+struct Taps {
+  const int64_t *begin, *end;
+  int64_t steps, b_stride, panel_stride;
+};
+
+// Adds every step of every tap.
+template <class P, class Stored, int Vectors, int Rows, int Width>
+UIF_INLINE void add_taps(typename P::Sums::Reg (&sums)[Rows][Width], const byte* const (&a)[Rows],
+                         const byte* b, const Taps& s, const byte* prefetch, int64_t prefetch_step) {
+  constexpr int64_t kAStep = P::kGroup * sizeof(typename P::A),
+                    kPanelStep = Vectors * P::Sums::kLanes * P::kGroup * sizeof(Stored);
+  const int64_t b_stride = s.b_stride, panel_stride = s.panel_stride;
+  const auto step = [&](int64_t k) UIF_LAMBDA {
+    add_step<P, Stored, Vectors>(sums, a, k, b, panel_stride);
+    b += b_stride;
+    UIF_OPAQUE(b);
+  };
+  const int64_t* tap = s.begin;
+  do {
+    int64_t k = *tap;
+    const int64_t last = k + (s.steps - kUnroll) * kAStep;
+    UIF_NO_UNROLL
+    for (; k <= last; k += kUnroll * kAStep) {
+      UIF_OPAQUE(k);
+      UIF_UNROLL
+      for (int u = 0; u < kUnroll; ++u) {
+        step(k + u * kAStep);
+        if (u % (kUnroll / prefetches_per_unroll(Rows)) != 0) continue;
+        UIF_UNROLL
+        for (int panel = 0; panel < Width / Vectors; ++panel) {
+          UIF_UNROLL
+          for (int line = 0; line < kPanelStep; line += 64)
+            UIF_PREFETCH(prefetch + panel * panel_stride + line);
+        }
+        prefetch += prefetch_step;
+        UIF_OPAQUE(prefetch);
+      }
+    }
+    UIF_NO_UNROLL
+    for (; k < last + kUnroll * kAStep; k += kAStep) {
+      UIF_OPAQUE(k);
+      step(k);
+    }
+  } while (++tap != s.end);
+}
+
+template <int Rows>
+UIF_INLINE void point_at_rows(const byte* (&a)[Rows], const byte* base, const Strip& s, int64_t row) {
+  if (s.row_offsets) {
+    UIF_UNROLL
+    for (int i = 0; i < Rows; ++i) a[i] = base + s.row_offsets[row + i];
+  } else {
+    base += row * s.a_stride;
+    UIF_UNROLL
+    for (int i = 0; i < Rows; ++i, base += s.a_stride) {
+      UIF_OPAQUE(base);
+      a[i] = base;
+    }
+  }
+  UIF_UNROLL
+  for (int i = 0; i < Rows; ++i) UIF_OPAQUE(a[i]);
+}
 
 // A tile is Rows high and spans Panels panels of Vectors vectors, so that even one row keeps enough sums in
 // flight.
@@ -91,126 +179,103 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   using Sums = typename P::Sums;
   using Results = typename P::Results;
   using Sum = typename Sums::Scalar;
+  using Result = typename Results::Scalar;
   constexpr int kWidth = Vectors * Panels;
-  constexpr int64_t kAStep = P::kGroup * sizeof(typename P::A);
-  constexpr int64_t kBVector = Sums::kLanes * P::kGroup * sizeof(Stored);
   constexpr int64_t kTileBytes = kWidth * Sums::kLanes * sizeof(Sum);
-  constexpr int kStepsAPrefetch = kUnroll / prefetches_per_unroll(Rows);
-  const int64_t b_stride = s.b_stride, panel_stride = s.panel_stride, prefetch_step = ahead.step;
-  const int64_t run_bytes = s.steps * kAStep;
+
+  // With short sums, all that follows them shows. In the usual case they start from the bias, and only a
+  // clamp is left.
+  const Epilogue* const e = s.epilogue;
+  const bool is_simple = sizeof(typename P::A) >= 4 && e && !s.partial && !e->scale && !e->residual;
+  const byte* const bias = is_simple ? e->bias : nullptr;
+  const Taps taps{s.tap_offsets, s.tap_offsets + s.taps, s.steps, s.b_stride, s.panel_stride};
+  const Result low = static_cast<Result>(e ? e->low : 0), high = static_cast<Result>(e ? e->high : 0);
 
   for (int64_t down = 0; down < t.down; ++down) {
     const int64_t row = t.row + down * Rows;
     const byte* a[Rows];
-    if (s.row_offsets) {
-      UIF_UNROLL
-      for (int i = 0; i < Rows; ++i) a[i] = t.a + s.row_offsets[row + i];
-    } else {
-      a[0] = t.a + row * s.a_stride;
-      UIF_UNROLL
-      for (int i = 1; i < Rows; ++i) {
-        a[i] = a[i - 1] + s.a_stride;
-        UIF_OPAQUE(a[i]);
-      }
-    }
-    UIF_UNROLL
-    for (int i = 0; i < Rows; ++i) UIF_OPAQUE(a[i]);
+    point_at_rows(a, t.a, s, row);
+    const byte* b = t.b;
+    const byte* prefetch = ahead.start + down * ahead.down;
+    byte* c = t.c + down * Rows * t.c_stride;
+    const int64_t first_offset = t.column * int64_t{sizeof(Sum)};
 
-    for (int64_t tile = 0; tile < t.across; ++tile) {
-      const int64_t offset = tile * kTileBytes, column_offset = t.column * int64_t{sizeof(Sum)} + offset;
-      byte* const c = t.c + down * Rows * t.c_stride + offset;
-      const byte* b = t.b + tile * Panels * panel_stride;
-      const byte* prefetch =
-          ahead.start + down * ahead.down + lesser(tile * Panels, ahead.moves) * ahead.across;
+    for (int64_t offset = first_offset; offset < first_offset + t.across * kTileBytes;
+         offset += kTileBytes, c += kTileBytes) {
       if (s.far_sums) {
-        const byte* sums = s.partial ? s.partial + row * s.partial_stride + column_offset : c;
+        const byte* sums = s.partial ? s.partial + row * s.partial_stride + offset : c;
         UIF_UNROLL
-        for (int i = 0; i < Rows; ++i) {
+        for (int i = 0; i < Rows; ++i, sums += s.partial ? s.partial_stride : t.c_stride) {
           UIF_UNROLL
           for (int line = 0; line < kTileBytes; line += 64) UIF_PREFETCH(sums + line);
-          sums += s.partial ? s.partial_stride : t.c_stride;
         }
       }
       typename Sums::Reg sums[Rows][kWidth];
-      for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { sums[i][v] = Sums::zero(); });
-
-      const auto step = [&](int64_t k) UIF_LAMBDA {
-        const auto load_b = [&](int v) UIF_LAMBDA {
-          return P::load(as<Stored>(b + v / Vectors * panel_stride + v % Vectors * kBVector));
-        };
-        // Whichever operand is the smaller stays in registers.
-        if constexpr (Rows < kWidth) {
-          typename P::Operand column[Rows];
-          UIF_UNROLL
-          for (int i = 0; i < Rows; ++i) column[i] = P::broadcast(a[i] + k);
-          UIF_UNROLL
-          for (int v = 0; v < kWidth; ++v) {
-            const auto weights = load_b(v);
-            UIF_UNROLL
-            for (int i = 0; i < Rows; ++i) sums[i][v] = P::multiply_add(column[i], weights, sums[i][v]);
-          }
-        } else {
-          typename P::Operand weights[kWidth];
-          UIF_UNROLL
-          for (int v = 0; v < kWidth; ++v) weights[v] = load_b(v);
-          UIF_UNROLL
-          for (int i = 0; i < Rows; ++i) {
-            const auto x = P::broadcast(a[i] + k);
-            UIF_UNROLL
-            for (int v = 0; v < kWidth; ++v) sums[i][v] = P::multiply_add(x, weights[v], sums[i][v]);
-          }
-        }
-        b += b_stride;
-        UIF_OPAQUE(b);
-      };
-
-      const int64_t* tap = s.tap_offsets;
-      const int64_t* const taps_end = tap + s.taps;
-      do {
-        int64_t k = *tap;
-        const int64_t end = k + run_bytes;
-        UIF_NO_UNROLL
-        for (const int64_t last = end - kUnroll * kAStep; k <= last; k += kUnroll * kAStep) {
-          UIF_OPAQUE(k);
-          UIF_UNROLL
-          for (int u = 0; u < kUnroll; ++u) {
-            step(k + u * kAStep);
-            if (u % kStepsAPrefetch != 0) continue;
-            UIF_UNROLL
-            for (int panel = 0; panel < Panels; ++panel) {
-              UIF_UNROLL
-              for (int line = 0; line < Vectors * kBVector; line += 64)
-                UIF_PREFETCH(prefetch + panel * panel_stride + line);
-            }
-            prefetch += prefetch_step;
-            UIF_OPAQUE(prefetch);
-          }
-        }
-        UIF_NO_UNROLL
-        for (; k < end; k += kAStep) {
-          UIF_OPAQUE(k);
-          step(k);
-        }
-      } while (++tap != taps_end);
+      if (bias) {
+        for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA {
+          sums[i][v] = Sums::load(as<Sum>(bias + offset) + v * Sums::kLanes);
+        });
+      } else {
+        for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA {
+          sums[i][v] = Sums::zero();
+          UIF_PIN(sums[i][v]);
+        });
+      }
+      add_taps<P, Stored, Vectors>(sums, a, b, taps, prefetch, ahead.step);
+      b += Panels * taps.panel_stride;
+      if (offset - first_offset < ahead.moves * kTileBytes) prefetch += Panels * ahead.across;
 
       if (s.partial) {
-        for_each_place<Sums, Rows, kWidth>(s.partial + row * s.partial_stride + column_offset,
-                                           s.partial_stride, [&](int i, int v, const Sum* p) UIF_LAMBDA {
+        for_each_place<Sums, Rows, kWidth>(s.partial + row * s.partial_stride + offset, s.partial_stride,
+                                           [&](int i, int v, const Sum* p) UIF_LAMBDA {
                                              sums[i][v] = Sums::add(sums[i][v], Sums::load(p));
                                            });
       }
-      if (!s.epilogue) {
+      if (!e) {
         for_each_place<Sums, Rows, kWidth>(
             c, t.c_stride, [&](int i, int v, Sum* p) UIF_LAMBDA { Sums::store(p, sums[i][v]); });
         continue;
       }
-      typename Results::Reg results[Rows][kWidth];
-      for_each_register<Rows, kWidth>([&](int i, int v)
-                                          UIF_LAMBDA { results[i][v] = P::result(sums[i][v]); });
-      apply_epilogue<Results>(results, *s.epilogue, column_offset,
-                              t.residual + down * Rows * t.residual_stride + offset, t.residual_stride);
+      typename Results::Reg x[Rows][kWidth];
+      for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { x[i][v] = P::result(sums[i][v]); });
+      if (!is_simple)
+        add_terms<Results>(x, *e, offset,
+                           t.residual + down * Rows * t.residual_stride + (offset - first_offset),
+                           t.residual_stride);
+      if (e->has_low)
+        for_each_register<Rows, kWidth>(
+            [&](int i, int v) UIF_LAMBDA { x[i][v] = Results::max(Results::broadcast(low), x[i][v]); });
+      if (e->has_high)
+        for_each_register<Rows, kWidth>(
+            [&](int i, int v) UIF_LAMBDA { x[i][v] = Results::min(Results::broadcast(high), x[i][v]); });
       for_each_place<Results, Rows, kWidth>(
-          c, t.c_stride, [&](int i, int v, auto* p) UIF_LAMBDA { Results::store(p, results[i][v]); });
+          c, t.c_stride, [&](int i, int v, Result* p) UIF_LAMBDA { Results::store(p, x[i][v]); });
+    }
+  }
+}
+
+// The same for sums that are only stored. Winograd's are often so short that the tests above would show.
+template <class P, int Rows, int Vectors>
+UIF_NOINLINE void multiply_bare_tiles(const Strip& s, const TileGrid& t, const Prefetch& ahead) {
+  using Sums = typename P::Sums;
+  using Sum = typename Sums::Scalar;
+  constexpr int64_t kTileBytes = Vectors * Sums::kLanes * sizeof(Sum);
+  const Taps taps{s.tap_offsets, s.tap_offsets + s.taps, s.steps, s.b_stride, s.panel_stride};
+  for (int64_t repeat = 0; repeat < t.repeats; ++repeat) {
+    byte* c_row = t.c + repeat * s.c_repeat_stride;
+    for (int64_t down = 0; down < t.down; ++down, c_row += Rows * t.c_stride) {
+      const byte* a[Rows];
+      point_at_rows(a, t.a + repeat * s.a_repeat_stride, s, t.row + down * Rows);
+      const byte* b = t.b + repeat * s.b_repeat_stride;
+      const int64_t distance = ahead.start + down * ahead.down - t.b;
+      for (byte *c = c_row, *end = c + t.across * kTileBytes; c != end;
+           c += kTileBytes, b += taps.panel_stride) {
+        typename Sums::Reg sums[Rows][Vectors];
+        for_each_register<Rows, Vectors>([&](int i, int v) UIF_LAMBDA { sums[i][v] = Sums::zero(); });
+        add_taps<P, typename P::B, Vectors>(sums, a, b, taps, b + distance, ahead.step);
+        for_each_place<Sums, Rows, Vectors>(
+            c, t.c_stride, [&](int i, int v, Sum* p) UIF_LAMBDA { Sums::store(p, sums[i][v]); });
+      }
     }
   }
 }

@@ -56,8 +56,9 @@ class Winograd {
     const double planes = static_cast<double>(g_.groups * layout_.planes);
     const int64_t mean_depth = layout_.bytes_a_panel / (layout_.planes * layout_.panel_width * kFloat);
     const double products = product_cycles(engine_, rows, mean_depth, g_.filters, planes);
-    const auto vectors = static_cast<double>(layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
-                                             divide_up(g_.filters, engine_.lanes));
+    const auto vectors =
+        static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
+                            divide_up(g_.filters, engine_.lanes));
     const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
     return products + transforms + (job_.single_use ? weight_bytes() * kCyclesAWeightByte + 20000 : 0);
   }
@@ -111,6 +112,8 @@ class Winograd {
     int64_t stride;
   };
 
+  int64_t input_slices(const Block& block) const { return (block.depths - 1) * g_.stride[0] + g_.kernel[0]; }
+
   Planes take_planes(int64_t bytes, runtime::Scratch& scratch) const {
     // An odd number of cache lines apart, the planes all fall in different sets.
     const int64_t stride = round_up(bytes, kCacheLine) | kCacheLine;
@@ -132,7 +135,7 @@ class Winograd {
                  const byte* weights, const Finish& finish) const {
     const int64_t slice_bytes = block.tiles * in_tile_bytes_, rows = block.depths * block.tiles;
     runtime::Scratch scratch;
-    const Planes in = take_planes((block.depths + g_.kernel[0] - 1) * slice_bytes, scratch);
+    const Planes in = take_planes((input_slices(block)) * slice_bytes, scratch);
     const Planes out = take_planes(rows * out_tile_bytes_, scratch);
     transform_input(block, group, in);
 
@@ -153,8 +156,8 @@ class Winograd {
   void transform_input(const Block& block, int64_t group, const Planes& planes) const {
     const View x = job_.call.x.slice(kChannel, group * g_.channels, g_.channels);
     const int64_t slice_bytes = block.tiles * in_tile_bytes_;
-    for (int64_t d = 0; d < block.depths + g_.kernel[0] - 1; ++d) {
-      const int64_t z = block.depth + d - job_.call.padding_before[0];
+    for (int64_t d = 0; d < input_slices(block); ++d) {
+      const int64_t z = block.depth * g_.stride[0] + d - job_.call.padding_before[0];
       byte* const slice = planes.data + d * slice_bytes;
       if (z < 0 || z >= x.shape[kDepth]) {
         for (int64_t p = 0; p < layout_.planes; ++p)
@@ -217,13 +220,20 @@ class Winograd {
                        const Planes& out) const {
     const int64_t l2 = runtime::caches().l2, panels = divide_up(filters, layout_.panel_width);
     const int64_t padded = round_up(filters, engine_.lanes);
-    const bool prefetch = layout_.group_bytes() > l2 / 4;
+    const bool prefetch = layout_.group_bytes() > l2 / 2;
     runtime::Scratch scratch;
     auto* tap_offsets = reinterpret_cast<int64_t*>(
         scratch.take(static_cast<size_t>(g_.kernel[0] * layout_.down.count) * sizeof(int64_t)));
     kernels::Strip strip{};
     strip.rows = block.depths * block.tiles;
     strip.a_stride = in_tile_bytes_;
+    if (g_.stride[0] > 1) {
+      auto* offsets =
+          reinterpret_cast<int64_t*>(scratch.take(static_cast<size_t>(strip.rows) * sizeof(int64_t)));
+      for (int64_t i = 0; i < strip.rows; ++i)
+        offsets[i] = (i + i / block.tiles * block.tiles * (g_.stride[0] - 1)) * in_tile_bytes_;
+      strip.row_offsets = offsets;
+    }
     strip.a_repeat_stride = in.stride;
     strip.tap_offsets = tap_offsets;
     strip.b = weights;
@@ -316,8 +326,9 @@ void run_winograd(const Job& job, const Method& method) { Winograd(job, *method.
 const char* winograd_obstacle(const Job& job) {
   const Geometry& g = job.geometry;
   if (g.kernel[2] <= g.stride[2]) return "a kernel that is longer than the stride on the last axis";
-  if (g.stride[0] > 1) return "stride 1 on the depth axis";
-  if (g.stride[1] > g.kernel[1]) return "a stride that is no longer than the kernel";
+
+  if (g.stride[0] > g.kernel[0] || g.stride[1] > g.kernel[1])
+    return "a stride that is no longer than the kernel";
   if (g.dilation != Spatial{1, 1, 1}) return "dilation 1";
   if (g.is_depthwise() || g.channels == 0) return "more than one input channel a group";
   if (job.engine.sum != DType::f32) return "float32, float16 or bfloat16 data";
@@ -328,7 +339,7 @@ void offer_winograd(const Job& job, bool insisted, Methods& methods) {
   const Geometry& g = job.geometry;
   if (winograd_obstacle(job)) return;
   // With fewer, the transforms cost more than the products that they save.
-  if (!insisted && std::min(g.channels * g.stride[1] * g.stride[2], g.filters) < 8) return;
+  if (!insisted && g.channels * g.stride[1] * g.stride[2] < (g.filters < 8 ? 16 : 8)) return;
   for (const WinogradKernels& form : job.table.winograd) {
     if (-1 >= 0 && &form != job.table.winograd + 0) continue;
     if (form.height.taps > divide_up(g.kernel[1], g.stride[1]) ||
