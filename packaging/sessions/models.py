@@ -9,6 +9,7 @@ from ._tools import ROOT
 
 # ONNX's test suite changes with each release, and the docs count its cases.
 TOOLS = [
+    "hypothesis",
     "onnx==1.24.0",
     "onnxruntime",
     "onnxscript",
@@ -22,10 +23,12 @@ TOOLS = [
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Run ONNX's test suite and pretrained ResNet-50 (a 100 MB download). Arguments go to pytest."""
-    wheel = wheel_for(session)
-    session.install(*TOOLS, wheel)
+    """Run ONNX's test suite and pretrained ResNet-50. Takes a wheel to test, and pytest's arguments."""
+    given = [argument for argument in session.posargs if argument.endswith(".whl")]
+    wheel = given[0] if given else wheel_for(session)
+    arguments = [argument for argument in session.posargs if argument not in given]
+    session.install("--no-compile", *TOOLS, wheel)
     session.install("--force-reinstall", "--no-deps", wheel)  # The version stays the same between builds.
     proofs = sorted((ROOT / "tests" / "models").glob("proof_*.py"))
     environment = {"PYTHONPATH": None, "ORT_DISABLE_TELEMETRY": "1"}
-    session.run("python", "-m", "pytest", "-q", *proofs, *session.posargs, env=environment)
+    session.run("python", "-m", "pytest", "-q", *proofs, *arguments, env=environment)

@@ -79,7 +79,8 @@ def test_quantized_resnet50_agrees_with_its_dequantized_reference(exported, cat,
     # The reference sums in float32 and we sum exactly, so some near ties round the other way, and fifty
     # layers spread those. The yardstick is the error of quantization itself.
     (unquantized,) = reference(exported, {"x": cat})
-    assert np.linalg.norm(actual - expected) < np.linalg.norm(expected - unquantized)
+    assert np.linalg.norm(actual - expected) < 0.5 * np.linalg.norm(expected - unquantized)
+    assert_close(actual, expected, 0.05)
     steps = steps_of(session, {"x": cat})
     assert (steps.count("QuantizeLinear"), steps.count("DequantizeLinear")) == (1, 1)
 

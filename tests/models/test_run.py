@@ -74,7 +74,7 @@ def test_several_files_are_joined_into_a_batch(capsys):
 def test_inputs_by_name(capsys):
     np.save("p.npy", np.float32([5, 7]))
     np.save("q.npy", np.float32([1, 2]))
-    run(capsys, "two.onnx", "b=q.npy", "p.npy", "-o", "out.npz")
+    run(capsys, "two.onnx", "b=q.npy", "-o", "out.npz", "p.npy")
     with np.load("out.npz") as saved:
         assert {name: array.tolist() for name, array in saved.items()} == {"y": [4, 5], "file": [-5, -7]}
 

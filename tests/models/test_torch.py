@@ -55,7 +55,8 @@ def test_a_whole_network_is_one_graph_built_once(architecture, built):
 
 
 def test_sizes_may_vary(built):
-    module = nn.Sequential(block(), nets.classifier(4)).eval()
+    resized = nets.Joined(lambda x: functional.interpolate(x, x.shape[2:][::-1], mode="bilinear"))
+    module = nn.Sequential(resized, block(), nets.classifier(4)).eval()
     compiled = torch.compile(module, backend=backend, dynamic=True)
     for shape in ((2, 3, 8, 9), (5, 3, 12, 7)):
         assert_same(compiled, module, image(*shape))
@@ -65,8 +66,8 @@ def test_sizes_may_vary(built):
 def test_pytorch_keeps_what_we_lack(built):
     def forward(x, first, second):
         x, indices = functional.max_pool2d(first(x).sin(), 2, return_indices=True)
-        x = functional.interpolate(x, scale_factor=1.5)
-        return second(x).view(-1).cumsum(0), indices
+        x = functional.interpolate(x[..., 1:], scale_factor=1.5)
+        return second(x).view(-1).cumsum(0), x.view(-1), indices
 
     module = nets.Joined(forward, block(), nn.Conv2d(4, 4, 1))
     assert_same(torch.compile(module, backend=backend), module, image())

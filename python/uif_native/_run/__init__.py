@@ -32,7 +32,20 @@ def _numbers(parse: Callable[[str], Any], separator: str) -> Callable[[str], lis
     return lambda text: [parse(part) for part in text.lower().split(separator)]
 
 
+def _take_inputs_after_options(parser: argparse.ArgumentParser) -> None:
+    """argparse refuses `MODEL --top 3 INPUT`, and its intermixed parsing does not reach subcommands."""
+    parse = parser.parse_known_args
+
+    def parse_known_args(*arguments: Any) -> tuple[argparse.Namespace, list[str]]:
+        args, rest = parse(*arguments)
+        args.inputs = [*args.inputs, *(word for word in rest if not word.startswith("-"))]
+        return args, [word for word in rest if word.startswith("-")]
+
+    vars(parser)["parse_known_args"] = parse_known_args
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _take_inputs_after_options(parser)
     whole = _number(int)
     add = parser.add_argument
     add("model", metavar="MODEL.onnx", type=Path)
@@ -40,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         metavar="INPUT",
         nargs="*",
+        default=[],
         help="a .npy file or an image. A model with one input runs on each in turn; one with several takes"
         " them in order, or as NAME=FILE. Without any, seeded random data is used",
     )

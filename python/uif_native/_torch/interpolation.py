@@ -4,15 +4,13 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 
-def _interpolate(x: torch.Tensor, *options: Any) -> torch.Tensor:
+def _interpolate(x: torch.Tensor, *options: Any) -> Any:
     """Fixes the result's layout, on which the real and the traced `interpolate` do not always agree."""
-    result: torch.Tensor = functional.interpolate(x, *options)
-    if x.is_contiguous():
-        return result.contiguous()
-    return result.movedim(1, -1).contiguous().movedim(-1, 1)
+    return functional.interpolate(x, *options).contiguous(memory_format=suggest_memory_format(x))
 
 
 torch.library.define(
@@ -36,9 +34,8 @@ def _arguments(
     size, scales = (
         v if v is None or isinstance(v, list | tuple) else [v] * (x.ndim - 2) for v in (size, scale_factor)
     )
-    plain_size = all(
-        isinstance(v, int) or isinstance(v.meta.get("example_value"), torch.SymInt) for v in size or ()
-    )
+    lengths = [v.meta.get("example_value") if isinstance(v, fx.Node) else v for v in size or ()]
+    plain_size = all(isinstance(length, int | torch.SymInt) for length in lengths)
     plain_scales = all(isinstance(scale, int | float) for scale in scales or ())
     if recompute_scale_factor or antialias or x.device.type != "cpu" or not plain_size or not plain_scales:
         return None
