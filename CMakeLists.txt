@@ -50,7 +50,8 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp csrc/ops/*.c
 add_library(uif_core STATIC ${core_sources})
 target_include_directories(uif_core PUBLIC csrc)
 target_link_libraries(uif_core PUBLIC Threads::Threads)
-target_compile_options(uif_core PRIVATE $<$<NOT:$<BOOL:${MSVC}>>:-O3>)
+# The build type Check, for sanitizers and compile-only builds, chooses its own level.
+target_compile_options(uif_core PRIVATE $<$<NOT:$<OR:$<BOOL:${MSVC}>,$<CONFIG:Check>>>:-O3>)
 uif_add_variants(uif_core SOURCES csrc/kernels/isa/<variant>.cpp VARIANTS ${UIF_ONLY_VARIANTS}
                  ENVIRONMENT UIF_NATIVE_VARIANT EXPORTS install)
 get_target_property(UIF_HIP_ARCHITECTURES uif_core UIF_GPU_ARCHITECTURES)
