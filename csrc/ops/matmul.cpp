@@ -185,7 +185,7 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
     const int64_t steps =
         Cuts::of_at_most(std::max<int64_t>(right.panels.layout.steps(), 1), 4, blocking.steps).longest();
     task_columns = blocking.columns =
-        whole_units(std::min<int64_t>(caches.l2 / 2048 * 1024 / (steps * step_bytes), 2048), width);
+        whole_units(std::min<int64_t>(caches.l2 / 2 / (steps * step_bytes), 2048), width);
   }
   const Cuts columns = Cuts::of_at_most(call.n, width, task_columns);
   const Cuts rows = Cuts::of_at_most(

@@ -257,7 +257,7 @@ PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, 
   const int64_t total_steps = std::max<int64_t>(layout.taps * layout.steps(), 1);
   const int64_t all_columns = round_up(columns, layout.width);
   PackedBlocking blocking;
-  blocking.stays_cached = total_steps * b_step * all_columns <= l2 / 2048 * 1024;
+  blocking.stays_cached = total_steps * b_step * all_columns <= l2 / 2;
   // A tile's rows of A stay in L1 while panels of B pass. Few rows use B once, so long runs of it matter
   // more.
   const bool streams = rows <= kernels::kNarrowRows &&
@@ -265,10 +265,9 @@ PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, 
   blocking.steps = streams ? 8192 : 2560 / a_step;
   const int64_t steps = DepthBlocks(layout, blocking.steps).longest() + 1;
   // Two blocks of B share L2 with the task's rows: the one in use and the one being fetched.
-  blocking.columns = blocking.stays_cached || streams
-                         ? all_columns
-                         : whole_units(l2 / 6144 * 1024 / (steps * b_step), layout.width);
-  blocking.max_rows = whole_units(l2 / 2048 * 1024 / (steps * a_step), tile_rows);
+  blocking.columns =
+      blocking.stays_cached || streams ? all_columns : whole_units(l2 / 6 / (steps * b_step), layout.width);
+  blocking.max_rows = whole_units(std::min<int64_t>(l2 / 2 / (steps * a_step), 384), tile_rows);
   return blocking;
 }
 

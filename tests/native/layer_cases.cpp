@@ -154,8 +154,9 @@ void pick_geometry(Random& random, Convolution& c, int64_t pixels, std::initiali
     if (spacing == Spacing::strides_and_dilation) {
       c.stride[axis] = like_last ? c.stride[2] : random.pick({1, 1, 2, 2, 3});
       c.dilation[axis] = like_last ? c.dilation[2] : random.pick({1, 1, 1, 1, 2, 3});
-    } else if (spacing == Spacing::for_winograd && axis > 0) {
-      c.stride[axis] = like_last ? c.stride[2] : random.between(1, std::min<int64_t>(c.kernel[axis] - 1, 4));
+    } else if (spacing == Spacing::for_winograd) {
+      c.stride[axis] = like_last ? std::min(c.stride[2], c.kernel[axis])
+                                 : random.between(1, std::min<int64_t>(c.kernel[axis] - 1, 4));
     }
     const int64_t reach = c.reach(axis);
     c.before[axis] = random.pick<int64_t>({0, (reach - 1) / 2, (reach - 1) / 2, random.between(0, reach)});

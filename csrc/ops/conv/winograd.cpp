@@ -60,7 +60,9 @@ class Winograd {
         static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
                             divide_up(g_.filters, engine_.lanes));
     const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
-    return products + transforms + (job_.single_use ? weight_bytes() * kCyclesAWeightByte + 20000 : 0);
+    const auto places = static_cast<double>(layout_.places(form_.height.taps, form_.width.taps));
+    const double preparing = weight_bytes() * (kCyclesAWeightByte + places / (7 * engine_.lanes)) + 20000;
+    return products + transforms + (job_.single_use ? preparing : 0);
   }
 
   void run() const {
@@ -105,7 +107,7 @@ class Winograd {
   }
 
  private:
-  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.35;
+  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.25;
 
   struct Planes {
     byte* data;
@@ -346,8 +348,8 @@ void offer_winograd(const Job& job, bool insisted, Methods& methods) {
         form.width.taps > divide_up(g.kernel[2], g.stride[2]))
       continue;
     const Winograd winograd(job, form);
-    // Whoever stores weights in a narrow type wants them small, and transformed weights are not.
-    const bool bloats = job.filters.type() != DType::f32 && winograd.weight_bytes() > 1 << 20;
+    // Transformed weights are large, and whoever stores weights in a narrow type wants them small.
+    const bool bloats = winograd.weight_bytes() > (job.filters.type() == DType::f32 ? 128 << 20 : 1 << 20);
     if (!insisted && (bloats || winograd.least_bytes() > kMaxScratch)) continue;
     methods.add({"winograd", run_winograd, winograd.cycles(), &form});
   }

@@ -9,7 +9,6 @@ namespace {
 // A point's power, over the product of its distances to the other finite points. kernels/winograd.h has the
 // points.
 double coefficient(const kernels::WinogradAxis& axis, int point, int64_t tap) {
-  if (tap < 0 || tap >= axis.taps) return 0;
   if (point == points(axis) - 1) return tap == axis.taps - 1;
   if (point == 0) return tap == 0;
   const bool far = point <= 2;
@@ -19,15 +18,9 @@ double coefficient(const kernels::WinogradAxis& axis, int point, int64_t tap) {
   return power;
 }
 
-double coefficient(const kernels::WinogradAxis& axis, const Pieces& pieces, int64_t piece, int point,
-                   int64_t tap) {
-  tap -= pieces.first_tap(piece);
-  return tap % pieces.stride == 0 ? coefficient(axis, point, tap / pieces.stride) : 0;
-}
-
 }  // namespace
 
-Pieces::Pieces(int64_t kernel, int64_t stride_, int taps_) : stride(stride_), taps(taps_) {
+Pieces::Pieces(int64_t kernel_, int64_t stride_, int taps_) : kernel(kernel_), stride(stride_), taps(taps_) {
   const auto starting_before = [&](int64_t tap) {
     return tap / (stride * taps) * stride + std::min(stride, tap % (stride * taps));
   };
@@ -71,18 +64,15 @@ WinogradWeightTransform::WinogradWeightTransform(const Geometry& geometry,
                                                  const kernels::WinogradKernels& form,
                                                  const WinogradLayout& layout)
     : geometry_(geometry), layout_(layout) {
-  std::vector<double> of_columns(static_cast<size_t>(geometry.kernel[2]));
-  for (int64_t piece = 0; piece < layout.pieces(); ++piece) {
-    for (int across = 0; across < points(form.width); ++across) {
-      for (size_t x = 0; x < of_columns.size(); ++x) {
-        of_columns[x] = coefficient(form.width, layout.across, piece % layout.across.count, across,
-                                    static_cast<int64_t>(x));
-      }
-      for (int down = 0; down < points(form.height); ++down) {
-        for (int64_t y = 0; y < geometry.kernel[1]; ++y) {
-          const double of_row = coefficient(form.height, layout.down, piece / layout.across.count, down, y);
-          for (const double of_column : of_columns)
-            coefficients_.push_back(static_cast<float>(of_row * of_column));
+  const int64_t places = layout.places(form.height.taps, form.width.taps);
+  for (int taps_across = 1; taps_across <= form.width.taps; ++taps_across) {
+    std::vector<float>& table = coefficients_.emplace_back(static_cast<size_t>(layout.planes * places));
+    for (int plane = 0; plane < layout.planes; ++plane) {
+      for (int y = 0; y < form.height.taps; ++y) {
+        const double of_row = coefficient(form.height, plane % points(form.height), y);
+        for (int x = 0; x < taps_across; ++x) {
+          table[static_cast<size_t>(plane * places + layout.places(y + 1, x + 1) - 1)] =
+              static_cast<float>(of_row * coefficient(form.width, plane / points(form.height), x));
         }
       }
     }
@@ -97,7 +87,9 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
                 tap_bytes = geometry_.channels * layout_.panel_width * kSize;
   kernels::Strip strip{};
   strip.columns = tap_bytes / kSize;
-  strip.a_stride = taps * kSize;
+  const Pieces &down = layout_.down, &across = layout_.across;
+  const int64_t places = layout_.places(down.taps, across.taps);
+  strip.a_stride = places * kSize;
   strip.tap_offsets = kOneTap;
   strip.taps = 1;
 
@@ -115,15 +107,12 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
       strip.c_stride = block_panels * run.panel_bytes;
       for (int64_t depth = 0; depth < geometry_.kernel[0]; ++depth) {
         for (int64_t i = 0; i < run.pieces_down * run.pieces_across; ++i, strip.c += tap_bytes) {
-          const int64_t piece = i / run.pieces_across * layout_.across.count + i % run.pieces_across;
-          // Only the kernel's rows that the piece spans count.
-          const Pieces& down = layout_.down;
-          const int64_t top = down.first_tap(i / run.pieces_across), skipped = top * geometry_.kernel[2];
-          strip.steps =
-              std::min((down.taps - 1) * down.stride + 1, geometry_.kernel[1] - top) * geometry_.kernel[2];
-          strip.a = reinterpret_cast<const byte*>(coefficients_.data() +
-                                                  (piece * layout_.planes + run.first) * taps + skipped);
-          strip.b = panels.data + panel * panels.stride + (depth * taps + skipped) * tap_bytes;
+          const int64_t y = i / run.pieces_across, x = i % run.pieces_across;
+          strip.steps = layout_.places(down.taps_of(y), across.taps_of(x));
+          strip.a = reinterpret_cast<const byte*>(
+              coefficients_[static_cast<size_t>(across.taps_of(x) - 1)].data() + run.first * places);
+          strip.b = panels.data + panel * panels.stride +
+                    (depth * taps + down.first_tap(y) * across.kernel + across.first_tap(x)) * tap_bytes;
           engine.multiply(strip);
         }
       }

@@ -4,6 +4,7 @@
 // every stride-th tap. Their products add up like further channels.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "ops/conv/geometry.h"
@@ -19,7 +20,11 @@ struct Pieces {
 
   int64_t first_tap(int64_t piece) const { return piece % stride + piece / stride * stride * taps; }
 
-  int64_t stride, taps, count;
+  int64_t taps_of(int64_t piece) const {
+    return std::min(taps, divide_up(kernel - first_tap(piece), stride));
+  }
+
+  int64_t kernel, stride, taps, count;
   // The first so many have their last tap. The others are zero at the point at infinity, and are left out
   // there.
   int64_t full;
@@ -43,6 +48,10 @@ struct WinogradLayout {
   int run_count = 0;
 
   int64_t pieces() const { return down.count * across.count; }
+  // From a piece's first tap to its last, in the kernel's own order.
+  int64_t places(int64_t taps_down, int64_t taps_across) const {
+    return (taps_down - 1) * down.stride * across.kernel + (taps_across - 1) * across.stride + 1;
+  }
   int64_t group_bytes() const { return panels * bytes_a_panel; }
 };
 
@@ -58,7 +67,9 @@ class WinogradWeightTransform {
  private:
   const Geometry& geometry_;
   const WinogradLayout& layout_;
-  std::vector<float> coefficients_;  // [piece][plane][tap]
+  // By how many taps across a piece has, less one: [plane][place], counting places from the piece's first
+  // tap.
+  std::vector<std::vector<float>> coefficients_;
 };
 
 }  // namespace uif::ops
