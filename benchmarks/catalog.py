@@ -32,6 +32,7 @@ def _by_kind(prefix: str, function: str) -> dict[str, Group]:
 _EVERY_CONVOLUTION = [shape for shapes in CONVOLUTION.values() for shape in shapes]
 _DEPTHWISE = [s for s in CONVOLUTION["grouped"] if Convolution.parse(s).weight_shape[1] == 1]
 _MANY_ROWS = [shape for shape in LINEAR if Product.parse(shape).m >= 128]
+_UNIFORM = ["128x768x3072", "1x64x56x56:256k1", "1x1024x14x14:256k1", "1x128x56x56:128k3s2"]
 
 GROUPS = {
     "matmul.large": Group("products.large", MATMUL["large"], Product.parse),
@@ -49,6 +50,7 @@ GROUPS = {
     "int8.pointwise": Group("low_precision.int8_convolution", CONVOLUTION["pointwise"], Convolution.parse),
     "int8.strided": Group("low_precision.int8_convolution", CONVOLUTION["strided"], Convolution.parse),
     "int8.depthwise": Group("low_precision.int8_convolution", _DEPTHWISE, Convolution.parse),
+    "int8.uniform": Group("low_precision.int8_uniform", _UNIFORM, None),
     "half": Group("low_precision.half_matmul", MATMUL["large"], Product.parse),
     "onerow": Group("low_precision.small_weights", ["1x4096x4096"], Product.parse),
     "models.resnet18": Group("models.onnx_model", ["resnet18"], None),
@@ -56,7 +58,8 @@ GROUPS = {
     "models.mobilenetv2": Group("models.onnx_model", ["mobilenetv2"], None),
     "models.others": Group("models.onnx_model", ["efficientnetb0", "unet"], None),
     "models.batch16": Group("models.onnx_model", ["resnet50:16", "mobilenetv2:16"], None),
-    "models.int8": Group("models.onnx_model", ["resnet50-int8"], None),
+    "models.int8": Group("models.onnx_model", ["resnet50-pretrained-int8"], None),
+    "models.int8uniform": Group("models.onnx_model", ["resnet50-int8"], None),
     "models.compile": Group("models.compiled", ["resnet50"], None),
     "models.load": Group("memory.load", ["resnet50"], None, {}),
     "models.growth": Group("memory.growth", ["mobilenetv2"], None, {}),
@@ -114,8 +117,10 @@ TARGETS = (
     *(Target(f"{kind}, channels-last", (f"conv.{kind}",), m, 0.95) for kind, m in _CONVOLUTION_MEANS.items()),
     *(Target(f"{kind}, channels-first", (f"nchw.{kind}",), 1.0) for kind in _CONVOLUTION_MEANS),
     *(Target(f"{kind}, one-off call", (f"oneoff.{kind}",), 1.0) for kind in _CONVOLUTION_MEANS),
-    *(_against_float32(group.replace(".", " "), group, 1.6) for group in _INT8),
-    Target("int8 layers, against ONNX Runtime's", (*_INT8, "int8.depthwise"), 0.95),
+    *(_against_float32(f"{group.replace('.', ' ')}, Gaussian weights", group, 1.6) for group in _INT8),
+    _against_float32("int8 layers, uniform weights", "int8.uniform", 1.6),
+    Target("int8 layers, Gaussian weights", (*_INT8, "int8.depthwise"), 0.95),
+    Target("int8 layers, uniform weights", ("int8.uniform",), 0.95),
     *(_against_float32(f"{t} matmul", "half", 0.85, f"{OURS} {t}") for t in ("float16", "bfloat16")),
     *(
         _against_float32(f"one row, {weights} weights", "onerow", mean, f"{OURS} {weights}")
@@ -126,7 +131,8 @@ TARGETS = (
     Target("MobileNetV2", ("models.mobilenetv2",), 1.3),
     Target("EfficientNet-B0 and U-Net", ("models.others",), 1.0, 1.0),
     Target("ResNet-50 and MobileNetV2, batch 16", ("models.batch16",), 1.0, 1.0),
-    Target("int8 ResNet-50", ("models.int8",), 0.95),
+    Target("int8 ResNet-50, pretrained weights", ("models.int8",), 0.95),
+    Target("int8 ResNet-50, uniform weights", ("models.int8uniform",), 0.95),
     Target("ResNet-50 through torch.compile", ("models.compile",), 1.5),
 )
 

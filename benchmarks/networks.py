@@ -1,4 +1,4 @@
-"""The standard architectures with seeded weights, which take the same time as trained ones."""
+"""The standard architectures. Weights are seeded, except where their values change the speed: in int8."""
 
 from __future__ import annotations
 
@@ -123,8 +123,28 @@ ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+def _pretrained_resnet50() -> nn.Module:
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    weights = load_file(hf_hub_download("microsoft/resnet-50", "model.safetensors"))
+    network = ARCHITECTURES["resnet50"]()
+    # Sorted by name, the published layers come in the order of ours.
+    layers = sorted(
+        {name.rpartition(".")[0] for name in weights}, key=lambda name: ("classifier" in name, name)
+    )
+    ours = [
+        module for module in network.modules() if isinstance(module, nn.Conv2d | nn.BatchNorm2d | nn.Linear)
+    ]
+    for layer, module in zip(layers, ours, strict=True):
+        module.load_state_dict({name: weights[f"{layer}.{name}"] for name in module.state_dict()})
+    return network
+
+
 def build(name: str) -> nn.Module:
     torch.manual_seed(0)
+    if name == "resnet50-pretrained":
+        return _pretrained_resnet50().eval()
     network = ARCHITECTURES[name]()
     with torch.no_grad():
         network(torch.randn(2, *IMAGE))  # Sets the batch statistics, or activations fade to subnormals.

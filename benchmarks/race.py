@@ -71,7 +71,7 @@ def blank(shape: Sequence[int], dtype: Any = np.float32) -> Array:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.full(size + 64, 0xFF, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype).reshape(shape)
+    return np.ndarray(tuple(shape), dtype, raw, start)
 
 
 def aligned(values: Array, dtype: Any = None) -> Array:

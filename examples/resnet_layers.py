@@ -30,7 +30,7 @@ def load_photograph(path: str | None) -> Array:
     """Cropped to 224x224 and normalised as for ImageNet; channels last, as image files are."""
     image = ImageOps.exif_transpose(Image.open(path)) if path else Image.fromarray(skimage.data.chelsea())
     pixels = np.asarray(ImageOps.fit(image.convert("RGB"), (224, 224))) / 255
-    return ((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).astype(np.float32)
+    return np.asarray((pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225], np.float32)
 
 
 def check(name: str, run: Callable[[], Array], expected: Array) -> bool:

@@ -34,7 +34,9 @@ class _Int8Layer:
     weight_scale: Array
 
     @classmethod
-    def of(cls, x: Array, weight: Array) -> _Int8Layer:
+    def of(cls, x: Array, weight: Array, *, uniform: bool) -> _Int8Layer:
+        if uniform:
+            weight = (np.random.default_rng(2).uniform(-2, 2, weight.shape) * weight.std()).astype(np.float32)
         scale = np.abs(weight).max(axis=tuple(range(1, weight.ndim)), keepdims=True) / 127
         values = np.clip(np.rint(x / INPUT_SCALE) + INPUT_ZERO_POINT, 0, 255)
         return cls(aligned(values, np.uint8), aligned(np.rint(weight / scale), np.int8), scale)
@@ -64,10 +66,10 @@ def _inexact(contestant: Contestant) -> Contestant:
     return replace(contestant, tolerance=0.5)
 
 
-def int8_linear(text: str, settings: Settings) -> Result:
+def int8_linear(text: str, settings: Settings, *, uniform: bool = False) -> Result:
     shape = Product.parse(text)
     x, weight = product_operands(shape)
-    data = _Int8Layer.of(x, weight.T)
+    data = _Int8Layer.of(x, weight.T, uniform=uniform)
     x, weight = data.real_x(), data.real_weight()
     reference = product_reference(x, weight.T)
     output, size = _covering(reference), (shape.m, shape.n)
@@ -81,9 +83,9 @@ def int8_linear(text: str, settings: Settings) -> Result:
     return Result(seconds=race(contestants, reference, settings.rounds, settings.threads), flops=shape.flops)
 
 
-def int8_convolution(text: str, settings: Settings) -> Result:
+def int8_convolution(text: str, settings: Settings, *, uniform: bool = False) -> Result:
     problem = ConvolutionProblem.of(Convolution.parse(text))
-    data = _Int8Layer.of(problem.x, problem.weight)
+    data = _Int8Layer.of(problem.x, problem.weight, uniform=uniform)
     problem = replace(problem, x=data.real_x(), weight=data.real_weight())
     reference = problem.reference()
     output = Quantization(float(reference.values.max()) / 255, 0)  # A zero point of 0 is a ReLU.
@@ -99,6 +101,11 @@ def int8_convolution(text: str, settings: Settings) -> Result:
     return Result(seconds=seconds, flops=problem.shape.flops)
 
 
+def int8_uniform(text: str, settings: Settings) -> Result:
+    """Weights spread evenly over int8's range, which AVX2 multiplies more slowly than bell-shaped ones."""
+    return (int8_convolution if ":" in text else int8_linear)(text, settings, uniform=True)
+
+
 def half_matmul(text: str, settings: Settings) -> Result:
     shape = Product.parse(text)
     # Multiples of 1/16 are exact in every type here, so one reference serves them all.
@@ -107,7 +114,7 @@ def half_matmul(text: str, settings: Settings) -> Result:
     contestants = []
     for name, dtype in {**HALVES, "float32": np.float32}.items():
         call = partial(uif.matmul, aligned(a, dtype), aligned(b, dtype), out=blank((shape.m, shape.n), dtype))
-        tolerance = max(float(ml_dtypes.finfo(dtype).eps) / 2, 1e-5)
+        tolerance = {"float16": 2**-11, "bfloat16": 2**-8, "float32": 1e-5}[name]  # One rounding.
         contestants.append(
             Contestant(f"{OURS} {name}", call, partial(np.asarray, dtype=np.float32), tolerance)
         )
@@ -120,7 +127,7 @@ def small_weights(text: str, settings: Settings) -> Result:
     shape = Product.parse(text)
     x, weight = product_operands(shape)
     integers = np.clip(np.rint(weight.T * math.sqrt(shape.k) * 32), -127, 127)
-    weights = {
+    weights: dict[str, Any] = {
         name: aligned(integers / 32, dtype) for name, dtype in {**HALVES, "float32": np.float32}.items()
     }
     contestants = [

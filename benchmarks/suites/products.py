@@ -29,7 +29,7 @@ def _matmul(
 ) -> Result:
     shape = Product.parse(text)
     a, b = product_operands(shape, dtype)
-    out = {} if allocate else {"out": blank((shape.m, shape.n), dtype)}
+    out: dict[str, Any] = {} if allocate else {"out": blank((shape.m, shape.n), dtype)}
     tolerance = 1e-12 if dtype is np.float64 else 1e-5
     contestants = [Contestant(OURS, partial(uif.matmul, a, b, **out), tolerance=tolerance)]
     for peer in peers.among(rivals, settings):

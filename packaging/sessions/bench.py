@@ -10,7 +10,7 @@ from ._engine_free import Target, wheel_for
 from ._tools import ROOT, environment, on_path
 
 PEERS = ["numpy", "torch==2.13.0", "onnxruntime", "ncnn"]
-TOOLS = ["matplotlib", "ml_dtypes", "onnx", "py-cpuinfo"]
+TOOLS = ["huggingface_hub", "matplotlib", "ml_dtypes", "onnx", "py-cpuinfo", "safetensors"]
 EXAMPLE_NEEDS = ["huggingface_hub", "numpy", "py-cpuinfo", "safetensors", "scikit-image"]
 
 
@@ -22,7 +22,7 @@ def _with_release_wheel(
         wheel_for(session, Target.find(session)),
         environment(session, name, *requirements) / "python",
     )
-    install = [python, "-m", "pip", "install", "--no-deps"]
+    install: list[str | Path] = [python, "-m", "pip", "install", "--no-deps"]
     session.run(*install, "--force-reinstall", wheel, env=on_path(), external=True, silent=True)
     if bare:
         session.run(*install, *bare, external=True, silent=True)
