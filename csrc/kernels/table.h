@@ -19,6 +19,7 @@ struct Epilogue {
   double residual_scale;
   bool has_low, has_high;
   double low, high;
+  const byte* row_bias;  // only for the micro-kernel
 };
 
 // C[rows, columns] = partial + sum over taps and steps of A * B.

@@ -48,8 +48,8 @@ UIF_INLINE void for_each_place(Byte* row, int64_t stride, Body body) {
 }
 
 template <class V, int Rows, int Width>
-UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t column_offset,
-                          const byte* residual, int64_t residual_stride) {
+UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t row,
+                          int64_t column_offset, const byte* residual, int64_t residual_stride) {
   using T = typename V::Scalar;
   const auto of_column = [&](const byte* array, int v)
                              UIF_LAMBDA { return V::load(as<T>(array + column_offset) + v * V::kLanes); };
@@ -63,6 +63,11 @@ UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, 
   } else if (e.bias) {
     for_each_register<Rows, Width>([&](int i, int v)
                                        UIF_LAMBDA { x[i][v] = V::add(x[i][v], of_column(e.bias, v)); });
+  }
+  if (e.row_bias) {
+    for_each_register<Rows, Width>([&](int i, int v) UIF_LAMBDA {
+      x[i][v] = V::add(x[i][v], V::broadcast(as<T>(e.row_bias)[row + i]));
+    });
   }
   if (e.residual) {
     const auto factor = V::broadcast(static_cast<T>(e.residual_scale));
@@ -186,7 +191,8 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   // With short sums, all that follows them shows. In the usual case they start from the bias, and only a
   // clamp is left.
   const Epilogue* const e = s.epilogue;
-  const bool is_simple = sizeof(typename P::A) >= 4 && e && !s.partial && !e->scale && !e->residual;
+  const bool is_simple =
+      sizeof(typename P::A) >= 4 && e && !s.partial && !e->scale && !e->residual && !e->row_bias;
   const byte* const bias = is_simple ? e->bias : nullptr;
   const Taps taps{s.tap_offsets, s.tap_offsets + s.taps, s.steps, s.b_stride, s.panel_stride};
   const Result low = static_cast<Result>(e ? e->low : 0), high = static_cast<Result>(e ? e->high : 0);
@@ -239,7 +245,7 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
       typename Results::Reg x[Rows][kWidth];
       for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { x[i][v] = P::result(sums[i][v]); });
       if (!is_simple)
-        add_terms<Results>(x, *e, offset,
+        add_terms<Results>(x, *e, row, offset,
                            t.residual + down * Rows * t.residual_stride + (offset - first_offset),
                            t.residual_stride);
       if (e->has_low)

@@ -19,7 +19,7 @@ constexpr int64_t kTaskBytes = 2 << 20;
 
 // Matrices stacked evenly over one right operand are a single, taller matrix.
 bool can_fold(const Matmul& call) {
-  if (call.batch.empty()) return false;
+  if (call.batch.empty() || call.bias_by_row) return false;
   const BatchAxis& axis = call.batch.back();
   const auto continues = [&](const Matrix& x, int64_t stride) {
     return !x.data || stride == call.m * x.row_stride;
@@ -47,22 +47,7 @@ bool is_small(const Matmul& call) { return std::max({call.m, call.k, call.n}) <=
 // A result narrower than half a vector wastes most lanes; its transpose has few rows instead.
 bool is_better_transposed(const Matmul& call, const Engine& engine) {
   return 2 * call.n <= engine.lanes && !is_small(call) && call.m > 4 * call.n && call.k >= 4 * engine.lanes &&
-         call.a.type == engine.a && !is_8bit(call.a.type) && !is_8bit(call.b.type) &&
-         !(call.bias.data && call.residual.data);
-}
-
-Matmul transposed(Matmul call) {
-  if (call.bias.data) {
-    call.residual = {const_cast<byte*>(call.bias.data), call.bias.type, 0, call.bias.stride};
-    call.beta = 1;
-    call.bias = {};
-    for (BatchAxis& axis : call.batch) axis.residual_stride = 0;
-  }
-  std::swap(call.m, call.n);
-  std::swap(call.a, call.b);
-  for (Matrix* x : {&call.a, &call.b, &call.residual, &call.out}) std::swap(x->row_stride, x->column_stride);
-  for (BatchAxis& axis : call.batch) std::swap(axis.a_stride, axis.b_stride);
-  return call;
+         call.a.type == engine.a && !is_8bit(call.a.type) && !is_8bit(call.b.type);
 }
 
 // Whether the order of summing should suit contiguous columns. Anything that is not clearly stored that way,
@@ -210,7 +195,8 @@ void multiply_planned(const KernelTable& table, const Matmul& call, bool by_colu
   runtime::Scratch scratch;
   const double scale = call.alpha * (is_8bit(call.a.type) ? call.a.quantization.scale : 1.0);
   const Finish finish(table,
-                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation},
+                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation,
+                       call.bias_by_row ? call.m : 0},
                       engine.sum, call.out.type, call.out.quantization, scratch);
   const bool few_rows = by_columns
                             ? call.m <= 24 && call.k >= 2 * engine.lanes * (call.m + 1)
@@ -221,6 +207,15 @@ void multiply_planned(const KernelTable& table, const Matmul& call, bool by_colu
 }
 
 }  // namespace
+
+Matmul transposed(Matmul call) {
+  call.bias_by_row = !call.bias_by_row;
+  std::swap(call.m, call.n);
+  std::swap(call.a, call.b);
+  for (Matrix* x : {&call.a, &call.b, &call.residual, &call.out}) std::swap(x->row_stride, x->column_stride);
+  for (BatchAxis& axis : call.batch) std::swap(axis.a_stride, axis.b_stride);
+  return call;
+}
 
 void matmul(const Matmul& call) {
   if (call.m == 0 || call.n == 0) return;

@@ -24,6 +24,7 @@ struct Matmul {
   Matrix a, b, residual, out;
   ChannelQuantization b_quantization;  // by column; b.quantization is not read
   Vector bias;
+  bool bias_by_row = false;  // only with floating-point results
   double alpha = 1, beta = 1;
   Activation activation;
   std::vector<BatchAxis> batch;
@@ -31,5 +32,8 @@ struct Matmul {
 
 // Throws only std::bad_alloc.
 void matmul(const Matmul& call);
+
+// The same work as transpose(b) @ transpose(a), for floating-point operands.
+Matmul transposed(Matmul call);
 
 }  // namespace uif::ops

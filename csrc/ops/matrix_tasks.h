@@ -60,7 +60,8 @@ void for_each_matrix_task(const Matmul& call, const Finish& finish, MatrixGrid g
     };
     task.a.data += task.row * task.a.row_stride;
     runtime::Scratch scratch;
-    const Output output(finish, block_of(out), block_of(residual), task.column, Output::kEvenPixels, scratch);
+    const Output output(finish, block_of(out), block_of(residual), task.column, Output::kEvenPixels, scratch,
+                        task.row);
     body(task, output);
     output.deliver();
   });

@@ -72,11 +72,12 @@ Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum,
   }
   if (terms.bias.data) {
     const DType type = exact_ ? DType::i32 : type_;
-    byte* bias = take_columns(scratch, terms.columns * size_of(type));
+    const int64_t count = terms.bias_rows ? terms.bias_rows : terms.columns;
+    byte* bias = take_columns(scratch, count * size_of(type));
     copy(table, {const_cast<byte*>(terms.bias.data), terms.bias.type}, {bias, type},
-         {{terms.columns, terms.bias.stride, size_of(type)}});
-    for (int64_t j = 0; j < terms.columns && folds_scale_; ++j) reinterpret_cast<float*>(bias)[j] /= divisor;
-    epilogue_.bias = bias;
+         {{count, terms.bias.stride, size_of(type)}});
+    for (int64_t j = 0; j < count && folds_scale_; ++j) reinterpret_cast<float*>(bias)[j] /= divisor;
+    (terms.bias_rows ? epilogue_.row_bias : epilogue_.bias) = bias;
   }
   epilogue_.residual_scale = terms.residual_scale / divisor;
   epilogue_.low = activation_.alpha / divisor;
@@ -89,7 +90,7 @@ Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum,
 }
 
 Output::Output(const Finish& finish, const View& out, const View& residual, int64_t first_column, Needs needs,
-               runtime::Scratch& scratch)
+               runtime::Scratch& scratch, int64_t first_row)
     : finish_(finish), out_(out), target_(out), residual_(residual) {
   if (finish.folds_scale_) out_.quantization.scale = 1;
   const DType type = finish.type_;
@@ -105,14 +106,15 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
   }
 
   epilogue_ = shifted(finish.epilogue_, first_column * size_of(type));
+  if (epilogue_.row_bias) epilogue_.row_bias += first_row * size_of(type);
   epilogue_.residual = residual_.data;
   epilogue_.residual_stride = residual_.strides[kWidth];
   if (finish.exact_) {
     exact_bias_ = epilogue_.bias;
     epilogue_ = {};
   }
-  const bool nothing_to_apply =
-      !epilogue_.scale && !epilogue_.bias && !epilogue_.residual && !epilogue_.has_low && !epilogue_.has_high;
+  const bool nothing_to_apply = !epilogue_.scale && !epilogue_.bias && !epilogue_.row_bias &&
+                                !epilogue_.residual && !epilogue_.has_low && !epilogue_.has_high;
   bare_ = nothing_to_apply && !finish.converts_;
 }
 

@@ -17,6 +17,7 @@ class Finish {
     Vector bias;
     double residual_scale;
     Activation activation;
+    int64_t bias_rows = 0;  // if not 0, the bias has a value for each of so many rows
   };
 
   // `sum` is the type that the kernel sums in. `scratch` must outlive this.
@@ -42,7 +43,7 @@ class Output {
 
   // `out` and `residual` are the block's own parts of the whole, and begin at column `first_column`.
   Output(const Finish& finish, const View& out, const View& residual, int64_t first_column, Needs needs,
-         runtime::Scratch& scratch);
+         runtime::Scratch& scratch, int64_t first_row = 0);
 
   // Dense channels. With kEvenPixels, strides[kWidth] leads from every pixel to the next.
   const View& target() const { return target_; }

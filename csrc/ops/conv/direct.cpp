@@ -131,9 +131,26 @@ bool describe_as_matrices(const Job& job, Matmul& product) {
   return product.m == call.out.pixels() || product.m >= 96;
 }
 
+// A channels-first image is already the right operand of weights times pixels. That spares two transposes,
+// which matters when the sums are short, and needs a second copy of the weights, which are then small.
+bool suits_weights_on_the_left(const Job& job, const Matmul& product) {
+  const auto has_dense_pixels = [](const Matrix& x) {
+    return x.type == DType::f32 && x.row_stride == size_of(x.type);
+  };
+  return 1 && has_dense_pixels(product.a) && has_dense_pixels(product.out) &&
+         job.filters.type() == DType::f32 && product.m >= 96 && product.k > 0 &&
+         product.k * product.n <= 64 << 10;
+}
+
 void run_pointwise(const Job& job, const Method& method) {
   Matmul product;
   if (job.geometry.groups > 1 || !describe_as_matrices(job, product)) return run_indirect(job, method);
+  if (suits_weights_on_the_left(job, product)) {
+    product.b = job.filters.as_matrix(job.table);
+    product.bias = job.terms.bias;
+    product.activation = job.terms.activation;
+    return matmul(transposed(product));
+  }
   const Engine& engine = job.engine;
   const Right right = job.filters.group(job.filters.for_engine(job.table, engine), 0);
   const PanelLayout& layout = right.panels.layout;

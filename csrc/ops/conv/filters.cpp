@@ -272,6 +272,17 @@ const PackedFilters& Filters::for_depthwise(const KernelTable& table, const Engi
   return packed ? *packed : keep(converted(table, std::move(wanted)));
 }
 
+Matrix Filters::as_matrix(const KernelTable& table) const {
+  PackedFilters wanted{{type_, 1, 1, 1, geometry_.channels}, 1, geometry_.filters};
+  const PackedFilters* packed = find(wanted);
+  if (!packed) {
+    allocate(wanted);
+    read(table, dense(wanted.buffer.data()));
+    packed = &keep(std::move(wanted));
+  }
+  return {packed->buffer.data(), type_, size_of(type_), packed->layout.panel_bytes()};
+}
+
 const PackedFilters& Filters::for_winograd(const KernelTable& table,
                                            const kernels::WinogradKernels& form) const {
   PackedFilters wanted = format(table.f32.engine, DType::f32);

@@ -52,6 +52,8 @@ class Filters {
   const PackedFilters& for_depthwise(const kernels::KernelTable& table, const kernels::Engine& engine) const;
   const PackedFilters& for_winograd(const kernels::KernelTable& table,
                                     const kernels::WinogradKernels& form) const;
+  // A float32 pointwise layer's weights as a (channels, filters) matrix with contiguous columns.
+  Matrix as_matrix(const kernels::KernelTable& table) const;
   Right group(const PackedFilters& packed, int64_t group) const;
 
   void read(const kernels::KernelTable& table, const PlainFilters& to) const;
