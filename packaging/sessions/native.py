@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import nox
 
 from ._tools import CACHE, HOST, build_native_tests, require, zig_options
@@ -41,19 +43,49 @@ def tsan(session: nox.Session) -> None:
     _run_sanitized(session, "-fsanitize=thread", ["baseline"], session.posargs or suites)
 
 
-@nox.session(venv_backend="none")
-def windows(session: nox.Session) -> None:
-    """Compile the C++ for Windows, and run its tests under Wine."""
-    program = build_native_tests(session, "windows", *zig_options(session, "x86_64-windows-gnu"))
+def _run_under_wine(session: nox.Session, program: Path, *arguments: str) -> None:
     if HOST != "x86_64":
         session.log("Compiled only: Wine runs x86-64 programs on x86-64 machines alone.")
         return
     env = {"WINEPREFIX": str(CACHE / "wine"), "WINEDEBUG": "-all", "WINEDLLOVERRIDES": "mscoree,mshtml="}
-    command = [require(session, "wine", "wine wine64"), f"{program}.exe", "--threads", "3", *session.posargs]
-    session.run(*command, env=env, external=True)
+    wine = require(session, "wine", "wine wine64")
+    session.run(wine, f"{program}.exe", *arguments, *session.posargs, env=env, external=True)
+
+
+@nox.session(venv_backend="none")
+def windows(session: nox.Session) -> None:
+    """Compile the C++ for Windows with zig's clang, and run all of its tests under Wine."""
+    program = build_native_tests(session, "windows", *zig_options(session, "x86_64-windows-gnu"))
+    _run_under_wine(session, program, "--threads", "3")
+
+
+@nox.session(venv_backend="none")
+def mingw(session: nox.Session) -> None:
+    """The same with MinGW's GCC, which spares zig four minutes of building Windows libraries."""
+    compiler = require(session, "x86_64-w64-mingw32-g++-posix", "g++-mingw-w64-x86-64-posix")
+    program = build_native_tests(
+        session,
+        "mingw",
+        CHECK_BUILD,
+        *(
+            "-DCMAKE_SYSTEM_NAME=Windows",
+            "-DCMAKE_SYSTEM_PROCESSOR=x86_64",
+            f"-DCMAKE_CXX_COMPILER={compiler}",
+        ),
+        # This compiler does not align the stack for AVX, so the assembler must not count on it.
+        "-DCMAKE_CXX_FLAGS=-Og -Wa,-muse-unaligned-vector-move",
+        "-DCMAKE_EXE_LINKER_FLAGS=-static",
+    )
+    # Operations on several threads fail with this runtime (see docs/testing.md), so the pool is tested alone.
+    _run_under_wine(session, program)
+    _run_under_wine(session, program, "--threads", "3", "--suite", "pool")
 
 
 @nox.session(venv_backend="none")
 def macos(session: nox.Session) -> None:
     """Compile the C++ for macOS on Arm."""
-    build_native_tests(session, "macos", *zig_options(session, "aarch64-macos.11.0"), target="uif_core")
+    # Nothing is linked, not even CMake's probes, which spares zig from building a libc++.
+    options = [CHECK_BUILD, "-DCMAKE_CXX_FLAGS=-c -O0", "-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"]
+    build_native_tests(
+        session, "macos", *zig_options(session, "aarch64-macos.11.0"), *options, target="uif_core"
+    )
