@@ -18,6 +18,7 @@ from ..race import channels_first
 from ..workloads import Convolution
 
 T = TypeVar("T")
+MOST_WEIGHT_GROWTH = 10  # Winograd's, with the plain copy. Whatever else a layer keeps counts as scratch.
 
 
 def _in_fresh_process(function: Callable[[], T]) -> T:
@@ -32,18 +33,21 @@ def _megabytes(field: str) -> float:
 
 
 def _scratch(shape: Convolution, last: bool) -> float:
-    """How far the first call raises the resident peak, less the packed weights that a layer keeps."""
+    """How far a layer and its calls raise the resident peak, less the packed weights that it keeps."""
     from .convolutions import make_layer
 
     problem = ConvolutionProblem.of(shape)
     x, out = problem.x if last else channels_first(problem.x), problem.output(last=last)
-    first, second = make_layer(problem, last=last), make_layer(problem, last=last)
+    make_layer(ConvolutionProblem.of(Convolution.parse("1x1x1:1k1")))  # Imports what every layer needs.
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _megabytes("VmRSS")
-    first(x, out=out)
-    peak, between = _megabytes("VmHWM"), _megabytes("VmRSS")
-    second(x, out=out)  # It finds the scratch there already, so what it adds is its weights.
-    return peak - before - max(_megabytes("VmRSS") - between, 0)
+    layer = make_layer(problem, last=last)
+    for _ in range(2):
+        layer(x, out=out)
+    peak, with_layer = _megabytes("VmHWM"), _megabytes("VmRSS")
+    del layer
+    weights = min(with_layer - _megabytes("VmRSS"), MOST_WEIGHT_GROWTH * problem.weight.nbytes / 1e6)
+    return peak - before - weights
 
 
 def scratch(text: str, settings: Settings) -> Result:
