@@ -103,6 +103,24 @@ std::unique_ptr<Case> tensor_formulas(Random& random, int index) {
   return test;
 }
 
+std::unique_ptr<Case> tensor_byte_sums(Random& random, int) {
+  const DType type = random.pick({DType::i8, DType::u8});
+  const int64_t count = 8 * random.between(1, 8);
+  const Shape shape{1, 1, 1, 1, count};
+  auto test = std::make_unique<TensorCase>(random, "a quantized sum", type, shape);
+  const Array &a = test->input(random, shape), &b = test->input(random, shape);
+  const std::vector<double> first = a.values(), second = b.values();
+  const double lowest = type == DType::i8 ? -128 : 0;
+  test->expect([&](const Shape&, int64_t i) {
+    return std::clamp((first[i] - 9) / 2 + second[i] - 7 + 5, lowest, lowest + 255);
+  });
+  const tensor::Elementwise loop({count}, {{a.view.data, type, {1}, {1, 9}},
+                                           {b.view.data, type, {1}, {2, 7}},
+                                           {test->out.view.data, type, {1}, {2, 5}}});
+  test->operation = [loop] { loop.apply(Formula::add, 0, {}); };
+  return test;
+}
+
 // Three neighbours along the width, padded by one: their maximum, their average, or a weighted sum.
 std::unique_ptr<Case> tensor_windows(Random& random, int index) {
   const bool averages = index % 3 == 1, resizes = index % 3 == 2;
@@ -182,6 +200,7 @@ std::unique_ptr<Case> tensor_reductions(Random& random, int index) {
 
 std::vector<Suite> tensor_suites() {
   return {{"formulas", 60, tensor_formulas},
+          {"byte-sums", 12, tensor_byte_sums},
           {"windows", 60, tensor_windows},
           {"reductions", 32, tensor_reductions}};
 }

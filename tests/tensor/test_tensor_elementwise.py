@@ -1,4 +1,5 @@
 import gc
+import itertools
 import math
 
 import numpy as np
@@ -131,6 +132,21 @@ def test_eight_bit_operators_are_exact(run, rng, shape):
         assert_array_equal(out, np.clip(rounded, np.iinfo(dtype).min, np.iinfo(dtype).max))
         table = rng.permutation(256).astype(dtype)
         assert_array_equal(run(tensor.lookup(b, table, out), out), table[b.view(np.uint8)])
+
+
+@pytest.mark.parametrize("activation", [NONE, ("clamp", 0.0, math.inf), ("clamp", -7.3, 11.1)], ids=str)
+@pytest.mark.parametrize("scales", [(0.5, 0.25, 0.5), (0.3, 0.7, 0.41)], ids=["ties", "any"])
+def test_quantized_sum_of_every_pair_of_bytes(run, scales, activation):
+    grids = np.meshgrid(np.arange(256), np.arange(256))
+    sa, sb, scale = np.float32(scales)
+    for types in itertools.product([np.int8, np.uint8], repeat=3):
+        a, b, out = (grid.astype(dtype) for grid, dtype in zip([*grids, grids[0]], types, strict=True))
+        quantizations = zip(scales, (50, 3, 101), strict=True)
+        run(tensor.quantized_binary("add", a, b, out, *quantizations, activation), out)
+        real = (a.astype(np.float32) - 50) * sa + (b.astype(np.float32) - 3) * sb
+        real = real if activation is NONE else np.clip(real, *activation[1:])
+        limits = np.iinfo(out.dtype)
+        assert_array_equal(out, np.clip(np.rint(real / scale) + 101, limits.min, limits.max))
 
 
 def test_an_operation_keeps_its_buffers_alive_and_reads_them_afresh():

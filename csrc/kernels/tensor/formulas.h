@@ -154,5 +154,24 @@ void apply_formula(Formula formula, const Elements& e) {
   }
 }
 
+template <class V, class A, class B>
+void add_quantized(const Elements& elements, Quantization qa, Quantization qb, Quantization qout) {
+  const Elements e = elements;
+  const auto real = [](auto x, Quantization q) UIF_LAMBDA {
+    return V::mul(V::sub(x, V::broadcast(static_cast<float>(q.zero_point))), V::broadcast(q.scale));
+  };
+  const auto low = V::broadcast(e.low), high = V::broadcast(e.high), scale = V::broadcast(qout.scale);
+  const auto rounder = V::broadcast(kRounder), zero_point = V::broadcast(static_cast<float>(qout.zero_point));
+  for (int64_t row = 0; row < e.rows; ++row) {
+    const A* a = as<A>(e.operands[0].data + row * e.operands[0].stride);
+    const B* b = as<B>(e.operands[1].data + row * e.operands[1].stride);
+    uint8_t* out = as<uint8_t>(e.out + row * e.out_stride);
+    for (int64_t i = 0; i < e.count; i += V::kLanes) {
+      const auto steps = V::div(V::add(real(V::load(a + i), qa), real(V::load(b + i), qb)), scale);
+      V::store_low_bytes(out + i, V::add(V::add(clamp<V>(steps, low, high), rounder), zero_point));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace uif::kernels

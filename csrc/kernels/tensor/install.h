@@ -37,6 +37,10 @@ void install_pooling(TensorKernels& k, DType type) {
 template <class V>
 void install_tensor_kernels(TensorKernels& k) {
   k.apply = apply_formula<V>;
+  k.add_quantized[0][0] = add_quantized<V, int8_t, int8_t>;
+  k.add_quantized[0][1] = add_quantized<V, int8_t, uint8_t>;
+  k.add_quantized[1][0] = add_quantized<V, uint8_t, int8_t>;
+  k.add_quantized[1][1] = add_quantized<V, uint8_t, uint8_t>;
   install_pooling<V, float>(k, DType::f32);
   install_pooling<V, int8_t>(k, DType::i8);
   install_pooling<V, uint8_t>(k, DType::u8);

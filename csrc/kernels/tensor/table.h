@@ -38,6 +38,10 @@ struct Elements {
   float low, high;
 };
 
+// The sum of two 8-bit operands, quantized: a residual connection. `count` is a whole number of vectors, no
+// operand is `one_per_row`, and `low` and `high` are in steps of the result's scale from its zero point.
+using AddQuantized = void (*)(const Elements&, Quantization a, Quantization b, Quantization out);
+
 // Each output pixel combines `taps` input pixels, channel by channel.
 // Tap t of pixel p is at x + p * x_stride + offsets[p * table_step + t], and its weight is indexed alike.
 struct Windows {
@@ -62,6 +66,7 @@ struct Columns {
 
 struct TensorKernels {
   void (*apply)(Formula, const Elements&);
+  AddQuantized add_quantized[2][2];  // by whether each operand is unsigned
 
   Combine maximum[kDTypeCount], average[kDTypeCount];  // by the input's type: float32 or 8-bit
   Combine weighted_sum;

@@ -44,6 +44,28 @@ class Reader {
   View held_;
 };
 
+// Does in one pass what converting, adding and converting back would do. Returns false for other tiles.
+bool add_quantized(const kernels::KernelTable& table, const View& a, const View& b, const View& out,
+                   float low, float high) {
+  const auto fits = [](const View& tile) { return is_8bit(tile.type) && step(tile) == 1; };
+  if (!fits(a) || !fits(b) || !fits(out) || out.shape[kChannel] % kernels::kMaxLanes) return false;
+  const auto in_steps = [&](float value) {
+    const auto lowest = static_cast<float>((out.type == DType::i8 ? -128 : 0) - out.quantization.zero_point);
+    return std::clamp(value / out.quantization.scale, lowest, lowest + 255);
+  };
+  const kernels::Elements e{{{a.data, row_stride(a), false}, {b.data, row_stride(b), false}, {}},
+                            out.data,
+                            row_stride(out),
+                            out.shape[kWidth],
+                            out.shape[kChannel],
+                            0,
+                            in_steps(low),
+                            in_steps(high)};
+  table.tensor.add_quantized[a.type == DType::u8][b.type == DType::u8](e, a.quantization, b.quantization,
+                                                                       out.quantization);
+  return true;
+}
+
 }  // namespace
 
 Elementwise::Elementwise(const std::vector<int64_t>& shape, std::vector<Operand> operands)
@@ -126,6 +148,8 @@ void Elementwise::copy() const {
 void Elementwise::apply(kernels::Formula formula, float alpha, const Activation& activation) const {
   const kernels::KernelTable& table = runtime::active_kernels();
   const bool clamps = activation.kind == ActivationKind::clamp;
+  const bool is_plain_sum =
+      formula == kernels::Formula::add && (clamps || activation.kind == ActivationKind::none);
   const bool flat = tile_count_ < kShortRow && shape_[rank() - 2] > 1;
   split(tiles(), size_, [&](int64_t first, int64_t end) {
     runtime::Scratch scratch;
@@ -137,10 +161,13 @@ void Elementwise::apply(kernels::Formula formula, float alpha, const Activation&
     e.high = clamps ? static_cast<float>(activation.beta) : HUGE_VALF;
     for (int64_t index = first; index < end; ++index) {
       const Tile part = tile(index);
+      const View result = view(operands_.back(), part);
+      if (is_plain_sum &&
+          add_quantized(table, view(operands_[0], part), view(operands_[1], part), result, e.low, e.high))
+        continue;
       for (size_t i = 0; i + 1 < operands_.size(); ++i) {
         e.operands[i] = readers[i].read(table, view(operands_[i], part), flat);
       }
-      const View result = view(operands_.back(), part);
       const View target = is_usable(result, flat) ? result : dense_view(buffer, DType::f32, result.shape);
       e.out = target.data;
       e.out_stride = row_stride(target);
