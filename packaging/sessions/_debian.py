@@ -23,7 +23,7 @@ def _mirror(session: nox.Session) -> str:
     mirrors = subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()
     if not mirrors:
         session.error(
-            "apt knows no Debian mirror: run `apt-get update`, or set DEBIAN_MIRROR to one's address."
+            "apt knows no Debian mirror: run `apt-get update`, or set DEBIAN_MIRROR to one's address"
         )
     return mirrors[0]
 
@@ -87,6 +87,6 @@ def python_root(session: nox.Session, version: str, architecture: str) -> Path:
     if version not in RELEASE_WITH_PYTHON:
         session.error(
             f"Running {architecture} code takes Debian's Python for it, which is "
-            f"{' or '.join(RELEASE_WITH_PYTHON)}, not {version}. Use one of those, or build with --no-test."
+            f"{' or '.join(RELEASE_WITH_PYTHON)}, not {version}. Use one of those, or build with --no-test"
         )
     return unpack(session, RELEASE_WITH_PYTHON[version], architecture, f"python{version}", "libstdc++6")

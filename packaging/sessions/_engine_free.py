@@ -60,7 +60,7 @@ class Target:
         path = shutil.which(python) or shutil.which(f"python{python}")
         if path is None:
             session.error(
-                f"There is no python{python} on PATH; give a version that is, or an interpreter's path."
+                f"There is no python{python} on PATH; give a version that is, or an interpreter's path"
             )
         question = (
             "import json, sys, sysconfig as s; print(json.dumps([sys.executable, s.get_python_version(), "
@@ -149,7 +149,7 @@ def build(session: nox.Session, target: Target, source: Path, build_folder: Path
         run_step(session, "repair-wheel-command", env, wheel=wheel, dest_dir=output)
     (wheel,) = output.glob("*.whl")
     if f"manylinux_2_17_{target.architecture}" not in wheel.name:
-        session.error(f"{wheel.name} needs a newer glibc than 2.17.")
+        session.error(f"{wheel.name} needs a newer glibc than 2.17")
     return wheel
 
 
@@ -165,7 +165,7 @@ def _fingerprint() -> str:
 def wheel_for(session: nox.Session, target: Target | None = None) -> Path:
     """The checkout's repaired wheel, by default for this Python and machine. It is built only if stale."""
     if sys.platform != "linux":
-        session.error("The engine-free build needs Linux.")
+        session.error("The engine-free build needs Linux")
     target = target or Target.find(session)
     with made_once(f"wheel-{target.name}", _fingerprint()) as (folder, stale):
         return (

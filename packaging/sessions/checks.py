@@ -11,6 +11,7 @@ from ._tools import ROOT
 
 # The tests compare with these, or examine what the build makes with them.
 TEST_TOOLS = ["torch==2.13.0", "onnxruntime", "onnxscript", "msgpack", "cmake", "ninja"]
+BUILD_SCRIPTS = ["noxfile.py", "packaging/sessions", "packaging/check_wheel.py", "tests/emulation/bochs"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"]
 
 
@@ -64,3 +65,4 @@ def lint(session: nox.Session) -> None:
     session.log(f"clang-format, on {len(native)} files")
     session.run("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *native, log=False)
     session.run("mypy", env={"PYTHONPATH": None})
+    session.run("mypy", *BUILD_SCRIPTS, env={"PYTHONPATH": None})

@@ -73,7 +73,7 @@ def _build_with_cibuildwheel(session: nox.Session, options: argparse.Namespace, 
 
 def _build_engine_free(session: nox.Session, options: argparse.Namespace) -> None:
     if options.python == ["all"]:
-        session.error("`--python all` needs cibuildwheel; name the versions that this machine has.")
+        session.error("`--python all` needs cibuildwheel; name the versions that this machine has")
     pythons = options.python or [sys.executable]
     for target in [Target.find(session, python, name) for python in pythons for name in options.arch]:
         wheel = wheel_for(session, target)
@@ -102,7 +102,7 @@ def build_wheels(session: nox.Session) -> None:
     engine = _container_engine() if sys.platform == "linux" and options.route != "engine-free" else None
     obstacle = "it was asked for" if options.route == "engine-free" else _obstacle_to_cibuildwheel(engine)
     if obstacle and options.route == "cibuildwheel":
-        session.error(f"cibuildwheel cannot run: {obstacle}. Try `--route engine-free`.")
+        session.error(f"cibuildwheel cannot run: {obstacle}. Try `--route engine-free`")
     if obstacle:
         session.log(f"Route: engine-free, with zig's clang, because {obstacle}.")
         _build_engine_free(session, options)
@@ -135,20 +135,20 @@ def reproducible(session: nox.Session) -> None:
         folder = Path(name)
         archive = _build_sdist(session, folder)
         if _sha256(archive) != _sha256(_build_sdist(session, folder / "again")):
-            session.error("Two builds of the sdist differ.")
+            session.error("Two builds of the sdist differ")
         session.run("tar", "-xf", archive, "-C", folder, external=True)
         source = folder / archive.name.removesuffix(".tar.gz")
         second = _engine_free.build(session, target, source, folder / "build", folder / "wheel")
         if _sha256(first) != _sha256(second):
             session.error(
-                f"{first} differs from the sdist's wheel, {shutil.copy(second, first.parent.parent)}."
+                f"{first} differs from the sdist's wheel, {shutil.copy(second, first.parent.parent)}"
             )
     session.log(f"Both wheels have the SHA-256 {_sha256(first)}")
 
 
 def _conda_forge(session: nox.Session, name: str, *packages: str) -> Path:
     if shutil.which("micromamba") is None:
-        session.error(f"{' and '.join(packages)} come from conda-forge, which takes micromamba on PATH.")
+        session.error(f"{' and '.join(packages)} come from conda-forge, which takes micromamba on PATH")
     with made_once(name, " ".join(packages)) as (folder, stale):
         if stale:
             command = [
