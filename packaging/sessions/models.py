@@ -27,7 +27,7 @@ def models(session: nox.Session) -> None:
     given = [argument for argument in session.posargs if argument.endswith(".whl")]
     wheel = given[0] if given else wheel_for(session)
     arguments = [argument for argument in session.posargs if argument not in given]
-    session.install("--no-compile", *TOOLS, wheel)
+    session.install("--no-compile", *TOOLS, str(wheel))
     session.install("--force-reinstall", "--no-deps", str(wheel))  # Every build has the same version.
     proofs = sorted((ROOT / "tests" / "models").glob("proof_*.py"))
     environment = {"PYTHONPATH": None, "ORT_DISABLE_TELEMETRY": "1"}
