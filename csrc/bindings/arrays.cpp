@@ -73,9 +73,10 @@ py::object checked(PyObject* created) {
   return py::reinterpret_steal<py::object>(created);
 }
 
-py::object new_array(py::handle dtype, int ndim, const py::ssize_t* shape, void* data) {
+py::object new_array(py::handle dtype, int ndim, const py::ssize_t* shape, void* data,
+                     const py::ssize_t* strides = nullptr) {
   const Api& api = Api::get();
-  return checked(api.PyArray_NewFromDescr_(api.PyArray_Type_, dtype.inc_ref().ptr(), ndim, shape, nullptr,
+  return checked(api.PyArray_NewFromDescr_(api.PyArray_Type_, dtype.inc_ref().ptr(), ndim, shape, strides,
                                            data, data ? Api::NPY_ARRAY_WRITEABLE_ : 0, nullptr));
 }
 
@@ -97,6 +98,25 @@ Span span_of(const Array& array, int64_t period = 0) {
     if (stride < 0) span.start -= reach;
   }
   return span;
+}
+
+// Addressable memory in an array's place. The order of a sum follows the strides, so they are kept if they
+// can be.
+Array allocate_twin(const Array& array) {
+  const py::object dtype = array.dtype().attr("newbyteorder")("=");
+  const int64_t size = size_of(array.type);
+  const auto is_whole = [size](py::ssize_t stride) { return stride % size == 0; };
+  if (array.size() == 0 || !std::all_of(array.strides, array.strides + array.ndim, is_whole))
+    return allocate(dtype, array.ndim, array.shape);
+  const Span span = span_of(array);
+  const auto count = static_cast<py::ssize_t>(span.size / size);
+  Array buffer = allocate(dtype, 1, &count);
+  py::object twin =
+      new_array(dtype, array.ndim, array.shape,
+                buffer.data + (reinterpret_cast<std::uintptr_t>(array.data) - span.start), array.strides);
+  if (Api::get().PyArray_SetBaseObject_(twin.ptr(), buffer.owner.release().ptr()) < 0)
+    throw py::error_already_set();
+  return describe(std::move(twin));
 }
 
 }  // namespace
@@ -134,7 +154,7 @@ Array input(py::handle object) {
   if (object.is_none()) return {};
   Array array = describe(py::reinterpret_borrow<py::object>(object));
   if (is_addressable(array)) return array;
-  Array copy = allocate(array.dtype().attr("newbyteorder")("="), array.ndim, array.shape);
+  Array copy = allocate_twin(array);
   copy_with_numpy(object, copy.owner);
   return copy;
 }
@@ -214,6 +234,10 @@ Output::Output(py::handle out, py::handle dtype, int ndim, const py::ssize_t* sh
       return;
     }
     pending_ = out;
+    if (!is_addressable(array_) && !overlaps_itself(array_)) {
+      array_ = allocate_twin(array_);
+      return;
+    }
   }
   array_ = allocate(dtype, ndim, shape);
 }

@@ -120,14 +120,14 @@ UIF_NOINLINE void depthwise_tiles(const DepthwiseRow& row, int64_t first_x, int6
         if (e.scale) {
           const auto scale = V::load(as<T>(e.scale) + c),
                      bias = e.bias ? V::load(as<T>(e.bias) + c) : V::zero();
-          for_each_output([&](int o, bool) UIF_LAMBDA { sums[o] = V::fma(sums[o], scale, bias); });
+          for_each_output([&](int o, bool) UIF_LAMBDA { sums[o] = V::add(V::mul(sums[o], scale), bias); });
         }
         if (e.residual) {
           const auto factor = V::broadcast(static_cast<T>(e.residual_scale));
           const byte* residual = e.residual + x * e.residual_stride + c * kSize;
           for_each_output([&](int o, bool inside) UIF_LAMBDA {
             UIF_OPAQUE(residual);
-            if (inside) sums[o] = V::fma(access.load(as<T>(residual)), factor, sums[o]);
+            if (inside) sums[o] = V::add(sums[o], V::mul(access.load(as<T>(residual)), factor));
             residual += e.residual_stride;
           });
         }

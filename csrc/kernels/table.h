@@ -19,7 +19,9 @@ struct Epilogue {
   double residual_scale;
   bool has_low, has_high;
   double low, high;
-  const byte* row_bias;  // only for the micro-kernel
+  // Only for the micro-kernel.
+  const byte* row_bias;
+  bool one_scale;  // `scale` holds one tile's width, kMaxTileVectors, of the same value
 };
 
 // C[rows, columns] = partial + sum over taps and steps of A * B.
@@ -69,7 +71,7 @@ struct SpillProduct {
 
 constexpr int kMaxPanelVectors = 4;
 constexpr int kMaxLanes = 16;
-constexpr int kMaxTileRows = 8;
+constexpr int kMaxTileRows = 8, kMaxTileVectors = 8;
 constexpr int kMaxFewRows = 4;  // for FloatKernels::by_rows
 constexpr int kNarrowRows = 2;  // the tallest tile of Engine::multiply_narrow
 

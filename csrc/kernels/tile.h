@@ -51,18 +51,16 @@ template <class V, int Rows, int Width>
 UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, int64_t row,
                           int64_t column_offset, const byte* residual, int64_t residual_stride) {
   using T = typename V::Scalar;
-  const auto of_column = [&](const byte* array, int v)
-                             UIF_LAMBDA { return V::load(as<T>(array + column_offset) + v * V::kLanes); };
+  // Nothing is fused, so that requantized results are the same with and without FMA.
   if (e.scale) {
-    UIF_UNROLL
-    for (int v = 0; v < Width; ++v) {
-      const auto scale = of_column(e.scale, v), bias = e.bias ? of_column(e.bias, v) : V::broadcast(T(-0.0));
-      UIF_UNROLL
-      for (int i = 0; i < Rows; ++i) x[i][v] = V::fma(x[i][v], scale, bias);
-    }
-  } else if (e.bias) {
-    for_each_register<Rows, Width>([&](int i, int v)
-                                       UIF_LAMBDA { x[i][v] = V::add(x[i][v], of_column(e.bias, v)); });
+    const T* scale = as<T>(e.scale + (e.one_scale ? 0 : column_offset));
+    for_each_register<Rows, Width>(
+        [&](int i, int v) UIF_LAMBDA { x[i][v] = V::mul(x[i][v], V::load(scale + v * V::kLanes)); });
+  }
+  if (e.bias) {
+    const T* bias = as<T>(e.bias + column_offset);
+    for_each_register<Rows, Width>(
+        [&](int i, int v) UIF_LAMBDA { x[i][v] = V::add(x[i][v], V::load(bias + v * V::kLanes)); });
   }
   if (e.row_bias) {
     for_each_register<Rows, Width>([&](int i, int v) UIF_LAMBDA {
@@ -72,7 +70,7 @@ UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, 
   if (e.residual) {
     const auto factor = V::broadcast(static_cast<T>(e.residual_scale));
     for_each_place<V, Rows, Width>(residual, residual_stride, [&](int i, int v, const T* p) UIF_LAMBDA {
-      x[i][v] = V::fma(V::load(p), factor, x[i][v]);
+      x[i][v] = V::add(x[i][v], V::mul(V::load(p), factor));
     });
   }
 }
@@ -186,6 +184,7 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   using Sum = typename Sums::Scalar;
   using Result = typename Results::Scalar;
   constexpr int kWidth = Vectors * Panels;
+  static_assert(kWidth <= kMaxTileVectors);
   constexpr int64_t kTileBytes = kWidth * Sums::kLanes * sizeof(Sum);
 
   // With short sums, all that follows them shows. In the usual case they start from the bias, and only a

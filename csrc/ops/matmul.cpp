@@ -195,7 +195,7 @@ void multiply_planned(const KernelTable& table, const Matmul& call, bool by_colu
   runtime::Scratch scratch;
   const double scale = call.alpha * (is_8bit(call.a.type) ? call.a.quantization.scale : 1.0);
   const Finish finish(table,
-                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation,
+                      {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation, true,
                        call.bias_by_row ? call.m : 0},
                       engine.sum, call.out.type, call.out.quantization, scratch);
   const bool few_rows = by_columns

@@ -18,12 +18,12 @@ byte* take_columns(runtime::Scratch& scratch, int64_t bytes) {
 }
 
 template <class T>
-void write_scales(const Finish::Terms& terms, T divisor, byte* to) {
+void write_scales(const Finish::Terms& terms, int64_t count, T divisor, byte* to) {
   T* scales = reinterpret_cast<T*>(to);
   const T scale = static_cast<T>(terms.scale);
-  for (int64_t j = 0; j < terms.columns; ++j)
+  for (int64_t j = 0; j < count; ++j)
     scales[j] = terms.column_scales ? scale * terms.column_scales[j] : scale;
-  for (int64_t j = 0; j < terms.columns && divisor != 1; ++j) scales[j] /= divisor;
+  for (int64_t j = 0; j < count && divisor != 1; ++j) scales[j] /= divisor;
 }
 
 // Calls body(first byte, stride, count) for each run of evenly spaced pixels.
@@ -66,8 +66,13 @@ Finish::Finish(const kernels::KernelTable& table, const Terms& terms, DType sum,
                  quantization.scale > 1e-15f && quantization.scale < 1e15f;
   const float divisor = folds_scale_ ? quantization.scale : 1;
   if (!exact_ && (terms.scale != 1 || terms.column_scales || folds_scale_)) {
-    byte* scales = take_columns(scratch, terms.columns * size_of(type_));
-    type_ == DType::f64 ? write_scales<double>(terms, 1, scales) : write_scales(terms, divisor, scales);
+    epilogue_.one_scale = terms.may_share_scale && !terms.column_scales;
+    const int64_t count =
+        epilogue_.one_scale ? std::min<int64_t>(terms.columns, kernels::kMaxTileVectors * kernels::kMaxLanes)
+                            : terms.columns;
+    byte* scales = take_columns(scratch, count * size_of(type_));
+    type_ == DType::f64 ? write_scales<double>(terms, count, 1, scales)
+                        : write_scales(terms, count, divisor, scales);
     epilogue_.scale = scales;
   }
   if (terms.bias.data) {

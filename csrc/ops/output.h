@@ -17,7 +17,8 @@ class Finish {
     Vector bias;
     double residual_scale;
     Activation activation;
-    int64_t bias_rows = 0;  // if not 0, the bias has a value for each of so many rows
+    bool may_share_scale = false;  // the micro-kernel applies these terms
+    int64_t bias_rows = 0;         // if not 0, the bias has a value for each of so many rows
   };
 
   // `sum` is the type that the kernel sums in. `scratch` must outlive this.
@@ -66,7 +67,8 @@ class Output {
 
 // The epilogue of the columns `bytes` further on.
 inline kernels::Epilogue shifted(kernels::Epilogue epilogue, int64_t bytes) {
-  for (const byte** array : {&epilogue.scale, &epilogue.bias, &epilogue.residual}) {
+  if (epilogue.scale && !epilogue.one_scale) epilogue.scale += bytes;
+  for (const byte** array : {&epilogue.bias, &epilogue.residual}) {
     if (*array) *array += bytes;
   }
   return epilogue;

@@ -155,20 +155,28 @@ void apply_formula(Formula formula, const Elements& e) {
 }
 
 template <class V, class A, class B>
-void add_quantized(const Elements& elements, Quantization qa, Quantization qb, Quantization qout) {
+void add_quantized(const Elements& elements, Quantization qa, Quantization qb, Quantization qout,
+                   bool is_signed) {
   const Elements e = elements;
   const auto real = [](auto x, Quantization q) UIF_LAMBDA {
     return V::mul(V::sub(x, V::broadcast(static_cast<float>(q.zero_point))), V::broadcast(q.scale));
   };
   const auto low = V::broadcast(e.low), high = V::broadcast(e.high), scale = V::broadcast(qout.scale);
-  const auto rounder = V::broadcast(kRounder), zero_point = V::broadcast(static_cast<float>(qout.zero_point));
+  const auto zero_point = static_cast<int16_t>(qout.zero_point);
   for (int64_t row = 0; row < e.rows; ++row) {
     const A* a = as<A>(e.operands[0].data + row * e.operands[0].stride);
     const B* b = as<B>(e.operands[1].data + row * e.operands[1].stride);
-    uint8_t* out = as<uint8_t>(e.out + row * e.out_stride);
-    for (int64_t i = 0; i < e.count; i += V::kLanes) {
-      const auto steps = V::div(V::add(real(V::load(a + i), qa), real(V::load(b + i), qb)), scale);
-      V::store_low_bytes(out + i, V::add(V::add(clamp<V>(steps, low, high), rounder), zero_point));
+    byte* out = e.out + row * e.out_stride;
+    for (int64_t i = 0; i < e.count; i += 4 * V::kLanes) {
+      typename V::Reg steps[4];
+      UIF_UNROLL
+      for (int v = 0; v < 4; ++v) {
+        const int64_t at = i + v * V::kLanes;
+        steps[v] =
+            clamp<V>(V::div(V::add(real(V::load(a + at), qa), real(V::load(b + at), qb)), scale), low, high);
+      }
+      is_signed ? V::template store_bytes<true>(out + i, steps, zero_point)
+                : V::template store_bytes<false>(out + i, steps, zero_point);
     }
   }
 }

@@ -38,9 +38,10 @@ struct Elements {
   float low, high;
 };
 
-// The sum of two 8-bit operands, quantized: a residual connection. `count` is a whole number of vectors, no
+// The sum of two 8-bit operands, quantized: a residual connection. `count` is a multiple of four vectors, no
 // operand is `one_per_row`, and `low` and `high` are in steps of the result's scale from its zero point.
-using AddQuantized = void (*)(const Elements&, Quantization a, Quantization b, Quantization out);
+using AddQuantized = void (*)(const Elements&, Quantization a, Quantization b, Quantization out,
+                              bool is_signed);
 
 // Each output pixel combines `taps` input pixels, channel by channel.
 // Tap t of pixel p is at x + p * x_stride + offsets[p * table_step + t], and its weight is indexed alike.

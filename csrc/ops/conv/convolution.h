@@ -20,6 +20,7 @@ class Convolution {
 
   void run(const LayerTerms& terms, const LayerCall& call) const;
   Plan plan(const LayerTerms& terms, const LayerCall& call) const;
+  const Geometry& geometry() const { return geometry_; }
   const Filters& filters() const { return filters_; }
 
  private:

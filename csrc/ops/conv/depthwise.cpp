@@ -70,7 +70,7 @@ void run_depthwise(const Job& job, const Method&) {
   const Right weights = job.filters.group(job.filters.for_depthwise(job.table, engine), 0);
   // Skipping the padding is the same as multiplying it only while the weights are finite.
   const bool readable =
-      call.x.type == engine.a || (1 && is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9);
+      call.x.type == engine.a || (is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9);
   const bool in_place = readable && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
 
   // Channels-first data is staged a few channels at a time, so that boxes can be tall and overlap little.

@@ -83,7 +83,9 @@ void run_indirect(const Job& job, const Method&) {
   const int64_t out_bytes = blocking.stays_cached ? columns.longest() * size_of(engine.sum) : 0;
   Boxes boxes(call.out.shape, [&](const Box& box) {
     const int64_t bytes = staged_pixels(g, box) * in_bytes + box.pixels() * (out_bytes + 8);
-    if (box.pixels() <= 64) return bytes <= 4 << 20;  // fewer rows would not pay for reading the weights
+    constexpr int64_t kMostBytes = 4 << 20;
+    if (box.pixels() * columns.longest() * size_of(engine.sum) > kMostBytes) return false;
+    if (box.pixels() <= 64) return bytes <= kMostBytes;  // fewer rows would not pay for reading the weights
     return blocking.stays_cached ? bytes <= l2 / 3 : box.pixels() <= 2 * blocking.max_rows && bytes <= l2;
   });
   const int threads = job.threads();
@@ -137,9 +139,8 @@ bool suits_weights_on_the_left(const Job& job, const Matmul& product) {
   const auto has_dense_pixels = [](const Matrix& x) {
     return x.type == DType::f32 && x.row_stride == size_of(x.type);
   };
-  return 1 && has_dense_pixels(product.a) && has_dense_pixels(product.out) &&
-         job.filters.type() == DType::f32 && product.m >= 96 && product.k > 0 &&
-         product.k * product.n <= 64 << 10;
+  return has_dense_pixels(product.a) && has_dense_pixels(product.out) && job.filters.type() == DType::f32 &&
+         product.m >= 96 && product.k > 0 && product.k * product.n <= 64 << 10;
 }
 
 void run_pointwise(const Job& job, const Method& method) {

@@ -192,8 +192,8 @@ PlainFilters Filters::dense(byte* data) const {
   return {view, view.size() * size_of(type_)};
 }
 
-template <class Use>
-void Filters::with_plain(const KernelTable& table, Use use) const {
+void Filters::with_plain(const KernelTable& table,
+                         const std::function<void(const PlainFilters&)>& use) const {
   if (with_draft(use)) return;
   const runtime::Buffer buffer(static_cast<size_t>(geometry_.groups * dense(nullptr).group_stride + 1));
   read(table, dense(buffer.data()));

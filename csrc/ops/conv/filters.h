@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -57,6 +58,8 @@ class Filters {
   Right group(const PackedFilters& packed, int64_t group) const;
 
   void read(const kernels::KernelTable& table, const PlainFilters& to) const;
+  void with_plain(const kernels::KernelTable& table,
+                  const std::function<void(const PlainFilters&)>& use) const;
   std::unique_ptr<Filters> duplicate(const kernels::KernelTable& table) const;
 
  private:
@@ -69,9 +72,6 @@ class Filters {
   void add_sums(const kernels::KernelTable& table, const kernels::Engine& engine,
                 PackedFilters& packed) const;
   PlainFilters dense(byte* data) const;
-  // Calls use(plain weights).
-  template <class Use>
-  void with_plain(const kernels::KernelTable& table, Use use) const;
   template <class Use>
   bool with_draft(Use use) const;
   void drop_draft() const;

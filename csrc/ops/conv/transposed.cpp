@@ -6,6 +6,17 @@
 #include "runtime/registry.h"
 
 namespace uif::ops {
+namespace {
+
+LayerCall without_input(LayerCall call) {
+  call.x.shape = call.out.shape;
+  call.x.shape[kChannel] = 0;
+  call.x.strides = {};
+  call.padding_before = {};
+  return call;
+}
+
+}  // namespace
 
 TransposedConvolution::TransposedConvolution(const LayerSpec& spec, const std::int32_t* zero_points)
     : groups_(spec.groups) {
@@ -16,6 +27,8 @@ TransposedConvolution::TransposedConvolution(const LayerSpec& spec, const std::i
                   dilation = kernel > 1 ? spec.dilation[axis] : 1;
     const int64_t period = stride / std::gcd(stride, dilation);
     axes_[axis] = {kernel, stride, dilation, period, std::min(period, kernel)};
+    for (int64_t phase = 0; phase < axes_[axis].phases; ++phase)
+      axes_[axis].phase_by_offset[phase * dilation % stride] = phase;
     count *= static_cast<size_t>(axes_[axis].phases);
   }
   Geometry geometry{groups_, shape[0] / groups_, shape[kChannel], {}, {1, 1, 1}, {}};
@@ -77,29 +90,63 @@ void TransposedConvolution::for_each_offset(const LayerTerms& terms, const Layer
       }
       // Output o takes tap t from input (o + padding - t * dilation) / stride, where that divides.
       const int64_t place = offset[axis] + call.padding_before[axis];
-      int64_t phase = 0;
-      while (phase < a.phases && (place - phase * a.dilation) % a.stride != 0) ++phase;
-      has_taps &= phase < a.phases;
+      const auto found = a.phase_by_offset.find((place % a.stride + a.stride) % a.stride);
+      has_taps &= found != a.phase_by_offset.end();
+      const int64_t phase = has_taps ? found->second : 0;
       if (has_taps)
         part.padding_before[axis] =
             (a.taps(phase) - 1) * a.phase_dilation() - (place - phase * a.dilation) / a.stride;
       index = index * a.phases + phase;
     }
-    if (!has_taps) {
-      part.x.shape = part.out.shape;
-      part.x.shape[kChannel] = 0;
-      part.x.strides = {};
-      part.padding_before = {};
-    }
-    if (!body(has_taps ? *phases_[static_cast<size_t>(index)] : *no_taps_, part)) return;
+    if (!(has_taps ? body(*phases_[static_cast<size_t>(index)], part) : body(*no_taps_, without_input(part))))
+      return;
   }
 }
 
 void TransposedConvolution::run(const LayerTerms& terms, const LayerCall& call) const {
   for_each_offset(terms, call, [&](const Convolution& phase, const LayerCall& part) {
-    phase.run(terms, part);
+    if (phase.filters().is_finite() || call.out.size() == 0) {
+      phase.run(terms, part);
+    } else {
+      phase.filters().with_plain(runtime::active_kernels(), [&](const PlainFilters& plain) {
+        LayerTerms direct = terms;
+        direct.algorithm = Algorithm::direct;
+        run_without_padding(direct, phase.geometry(), plain, part, 0);
+      });
+    }
     return call.out.size() > 0;
   });
+}
+
+// A phase's padding is no part of the sum, and would turn an infinite weight into NaN. So each stretch of
+// outputs that the same taps reach is a convolution of its own.
+void TransposedConvolution::run_without_padding(const LayerTerms& terms, Geometry geometry,
+                                                PlainFilters plain, LayerCall call, int axis) const {
+  if (axis == 3) return Convolution(geometry, plain, nullptr).run(terms, call);
+  const int64_t kernel = geometry.kernel[axis], dilation = geometry.dilation[axis],
+                padding = call.padding_before[axis];
+  const auto taps_reaching = [&](int64_t output) {
+    const auto taps_before = [&](int64_t input) {
+      return std::min(divide_up(std::max<int64_t>(input + padding - output, 0), dilation), kernel);
+    };
+    return std::pair{taps_before(0), taps_before(call.x.shape[axis + 1])};
+  };
+  for (int64_t first = 0, end = 0; first < call.out.shape[axis + 1]; first = end) {
+    const auto taps = taps_reaching(first);
+    while (end < call.out.shape[axis + 1] && taps_reaching(end) == taps) ++end;
+    LayerCall part = call;
+    part.out = call.out.slice(axis + 1, first, end - first);
+    part.residual = call.residual.slice(axis + 1, first, end - first);
+    if (taps.first == taps.second) {
+      no_taps_->run(terms, without_input(part));
+      continue;
+    }
+    part.padding_before[axis] = padding - first - taps.first * dilation;
+    geometry.kernel[axis] = taps.second - taps.first;
+    run_without_padding(terms, geometry,
+                        {plain.view.slice(axis + 1, taps.first, geometry.kernel[axis]), plain.group_stride},
+                        part, axis + 1);
+  }
 }
 
 Plan TransposedConvolution::plan(const LayerTerms& terms, const LayerCall& call) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "ops/conv/convolution.h"
@@ -21,6 +22,7 @@ class TransposedConvolution {
   // Phase p has the taps p, p + period, p + 2 * period and so on.
   struct PhaseAxis {
     int64_t kernel, stride, dilation, period, phases;
+    std::unordered_map<int64_t, int64_t> phase_by_offset{};  // of its first tap, within one stride
 
     int64_t taps(int64_t phase) const { return divide_up(kernel - phase, period); }
     int64_t phase_dilation() const { return dilation / (stride / period); }
@@ -31,6 +33,9 @@ class TransposedConvolution {
   // Calls body(convolution, call) for the outputs at each offset within one stride.
   template <class Body>
   void for_each_offset(const LayerTerms& terms, const LayerCall& call, Body body) const;
+
+  void run_without_padding(const LayerTerms& terms, Geometry geometry, PlainFilters plain, LayerCall call,
+                           int axis) const;
 
   int64_t groups_;
   std::array<PhaseAxis, 3> axes_;

@@ -343,7 +343,6 @@ void offer_winograd(const Job& job, bool insisted, Methods& methods) {
   // With fewer, the transforms cost more than the products that they save.
   if (!insisted && g.channels * g.stride[1] * g.stride[2] < (g.filters < 8 ? 16 : 8)) return;
   for (const WinogradKernels& form : job.table.winograd) {
-    if (-1 >= 0 && &form != job.table.winograd + 0) continue;
     if (form.height.taps > divide_up(g.kernel[1], g.stride[1]) ||
         form.width.taps > divide_up(g.kernel[2], g.stride[2]))
       continue;

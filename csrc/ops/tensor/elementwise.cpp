@@ -48,7 +48,7 @@ class Reader {
 bool add_quantized(const kernels::KernelTable& table, const View& a, const View& b, const View& out,
                    float low, float high) {
   const auto fits = [](const View& tile) { return is_8bit(tile.type) && step(tile) == 1; };
-  if (!fits(a) || !fits(b) || !fits(out) || out.shape[kChannel] % kernels::kMaxLanes) return false;
+  if (!fits(a) || !fits(b) || !fits(out) || out.shape[kChannel] % (4 * kernels::kMaxLanes)) return false;
   const auto in_steps = [&](float value) {
     const auto lowest = static_cast<float>((out.type == DType::i8 ? -128 : 0) - out.quantization.zero_point);
     return std::clamp(value / out.quantization.scale, lowest, lowest + 255);
@@ -61,8 +61,8 @@ bool add_quantized(const kernels::KernelTable& table, const View& a, const View&
                             0,
                             in_steps(low),
                             in_steps(high)};
-  table.tensor.add_quantized[a.type == DType::u8][b.type == DType::u8](e, a.quantization, b.quantization,
-                                                                       out.quantization);
+  table.tensor.add_quantized[a.type == DType::u8][b.type == DType::u8](
+      e, a.quantization, b.quantization, out.quantization, out.type == DType::i8);
   return true;
 }
 
