@@ -43,6 +43,7 @@ def onnx_model(text: str, settings: Settings) -> Result:
 
 def compiled(text: str, settings: Settings) -> Result:
     import torch
+
     from uif_native._torch import backend  # By name only where the package is installed.
 
     from ..networks import IMAGE, build
