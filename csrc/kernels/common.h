@@ -6,7 +6,15 @@
 
 #include "kernels/table.h"
 
-#if defined(__clang__)
+// Instrumented kernels take minutes to compile once they are unrolled and inlined.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define UIF_SANITIZED
+#endif
+
+#if defined(UIF_SANITIZED)
+#define UIF_UNROLL
+#define UIF_NO_UNROLL
+#elif defined(__clang__)
 #define UIF_UNROLL _Pragma("unroll")
 #define UIF_NO_UNROLL _Pragma("nounroll")
 #elif defined(__GNUC__)
@@ -18,9 +26,13 @@
 #endif
 
 #if defined(__GNUC__)
-#define UIF_INLINE inline __attribute__((always_inline))
-#define UIF_NOINLINE __attribute__((noinline))
+#if defined(UIF_SANITIZED)
+#define UIF_LAMBDA
+#else
 #define UIF_LAMBDA __attribute__((always_inline))
+#endif
+#define UIF_INLINE inline UIF_LAMBDA
+#define UIF_NOINLINE __attribute__((noinline))
 #define UIF_PREFETCH(address) __builtin_prefetch(address)
 // Hides a pointer's or integer's history, so that the optimiser keeps the addressing as written.
 #define UIF_OPAQUE(value) __asm__ volatile("" : "+r"(value))
