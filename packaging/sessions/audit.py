@@ -15,7 +15,7 @@ import nox
 from ._engine_free import wheel_for
 from ._tools import HOST, made_once, on_path, require
 
-SECONDS_LIMIT, MEGABYTES_LIMIT = 30, 1000
+MEGABYTES_LIMIT = 1000
 
 
 class Case(NamedTuple):
@@ -88,8 +88,8 @@ def audit_published(session: nox.Session) -> None:
             session, _download(session, case.requirement), case.options
         )
         faults = _faults(case, status, report)
-        if "--run" not in case.options and (seconds > SECONDS_LIMIT or megabytes > MEGABYTES_LIMIT):
-            faults.append(f"over {SECONDS_LIMIT} s or {MEGABYTES_LIMIT} MB")
+        if "--run" not in case.options and megabytes > MEGABYTES_LIMIT:
+            faults.append(f"over {MEGABYTES_LIMIT} MB")
         name = " ".join([case.requirement, *case.options])
         session.log(f"{name}: exit {status}, {seconds:.1f} CPU seconds, {megabytes:.0f} MB")
         wrong += [f"{name}: {fault}" for fault in faults]

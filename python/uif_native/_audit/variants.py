@@ -1,6 +1,7 @@
 """Recognise libraries that are built once for each kind of CPU, and chosen before they are loaded."""
 
 import ast
+import functools
 import re
 import warnings
 from collections.abc import Iterator
@@ -64,17 +65,22 @@ def _imports(node: ast.AST, package: list[str], conditional: bool) -> Iterator[t
             yield from _imports(child, package, conditional or branches)
 
 
+@functools.lru_cache(maxsize=8192)  # Following a chain of imports asks about the same files many times.
+def _imports_of(name: str, source: bytes) -> frozenset[tuple[str, bool]]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return frozenset(_imports(ast.parse(source), installed_name(name).split("/")[:-1], False))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return frozenset()
+
+
 def _importers(module: str, sources: dict[str, bytes]) -> Iterator[tuple[str, bool]]:
     """The sources that import the module, and whether each does so on a condition."""
     for name, source in sources.items():
         if not module or module.rpartition(".")[2].encode(errors="replace") not in source:
             continue
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                imports = list(_imports(ast.parse(source), installed_name(name).split("/")[:-1], False))
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            continue
+        imports = _imports_of(name, source)
         # A folder may be audited from inside the package, so that its name is missing from `module`.
         yield from ((name, guarded) for found, guarded in imports if f".{found}".endswith(f".{module}"))
 
