@@ -60,9 +60,11 @@ class Tiler {
       ahead_ = {s.next_b + b_offset_, step, s.taps * (s.steps / kUnroll) * prefetches * step, s.panel_stride,
                 INT32_MAX};
     } else if (s.far_rows) {
-      // The first tiles across each fetch a row of the next row of tiles.
-      ahead_ = {s.a + tallest * s.a_stride, kUnroll * kAStep / prefetches, tallest * s.a_stride, s.a_stride,
-                tallest - 1};
+      // The first tiles across each fetch a row of the next row of tiles, or several if they are few and rows
+      // adjoin.
+      const int64_t rows = s.a_stride == s.steps * kAStep ? (tallest + panels_ - 1) / panels_ : 1;
+      ahead_ = {s.a + tallest * s.a_stride, rows * kUnroll * kAStep / prefetches, tallest * s.a_stride,
+                rows * s.a_stride, (tallest - 1) / rows};
     }
   }
 

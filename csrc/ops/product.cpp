@@ -202,7 +202,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
   strip.rows = left.rows;
   const bool tall = left.rows * depth.longest() * 4 > runtime::caches().l2;
   strip.far_sums = tall && depth.longest() >= 64;
-  strip.far_rows = tall && !left.row_offsets;
+  strip.far_rows = (tall || left.is_far) && !left.row_offsets;
   strip.panel_vectors = static_cast<int>(layout.width / engine.lanes);
   for (int64_t i = 0; i < depth.count(); ++i) {
     const DepthBlock block = depth[i];

@@ -15,6 +15,7 @@ struct Left {
   int64_t rows;
   const int64_t* row_offsets = nullptr;
   const int64_t* tap_offsets = nullptr;
+  bool is_far = false;  // part of something larger than the cache
 };
 
 // The task's columns: packed beforehand, or else a matrix, for which `panels` gives only the layout and zero
