@@ -80,14 +80,14 @@ def from_source(gcc, tmp_path):
 def wheel(tmp_path):
     """An installable wheel from names and their contents: bytes, text or a file."""
 
-    def make(members, name="fixture", requires=""):
+    def make(members, name="fixture", requires="", platform="any"):
         info = f"{name}-1.0.dist-info"
         members = {
             **members,
             f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n{requires}",
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
+            f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-{platform}\n",
         }
-        path = tmp_path / f"{name}-1.0-py3-none-any.whl"
+        path = tmp_path / f"{name}-1.0-py3-none-{platform}.whl"
         record = f"{info}/RECORD,,\n"
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
             for member, content in members.items():

@@ -82,6 +82,24 @@ def test_another_architecture(refused, wheel, name, content, saying):
     refused(wheel({name: content}), saying=f"built for {saying}; only Linux x86-64")
 
 
+@pytest.mark.parametrize("platform", ["win_amd64", "macosx_11_0_x86_64", "manylinux_2_17_aarch64"])
+def test_a_wheel_tagged_for_another_platform(refused, wheel, library, platform):
+    for members in ({"tool.exe": b"MZ"}, {"stray.so": library}):
+        refused(wheel(members, platform=platform), saying=f"built for {platform}; only Linux x86-64")
+
+
+@pytest.mark.parametrize("platform", ["linux_x86_64", "manylinux2014_x86_64", "musllinux_1_2_x86_64"])
+def test_a_wheel_tagged_for_linux(audit, wheel, library, platform):
+    assert audit(wheel({"a.so": library}, platform=platform))["libraries"]
+
+
+def test_a_static_library_is_not_called_free_of_native_code(command, refused, wheel, tmp_path):
+    (tmp_path / "liba.a").write_bytes(b"!<arch>\n")
+    refused(tmp_path / "liba.a", saying="is a static library, not a wheel")
+    _, output, _ = command(wheel({"pkg/liba.a": tmp_path / "liba.a"}))
+    assert "Skipped pkg/liba.a: a static library" in output and "has not been checked" in output
+
+
 def test_foreign_code_beside_x86_code_is_listed(audit, wheel, library):
     report = audit(wheel({"a.so": library, "gfx942.hsaco": elf_header(224), "arm/a.so": elf_header(183)}))
     assert [skipped["name"] for skipped in report["skipped"]] == ["gfx942.hsaco", "arm/a.so"]
@@ -132,12 +150,14 @@ def test_names_are_printed_as_plain_text(command, wheel, library):
 
 
 def test_a_folder(audit, refused, wheel, library, tmp_path):
+    refused(tmp_path, saying="holds no library, program or Python source")
     wheel({"a.so": library})
     refused(tmp_path, saying="holds wheels; name one")
     (tmp_path / "pkg").mkdir()
     (tmp_path / "pkg" / "liba.so.1").write_bytes(library)
     (tmp_path / "pkg" / "liba.so").symlink_to("liba.so.1")
     (tmp_path / "pkg" / "loop").symlink_to(tmp_path)
+    (tmp_path / "pkg" / "itself.so").symlink_to("itself.so")
     assert [found["name"] for found in audit(tmp_path)["libraries"]] == ["pkg/liba.so.1"]
 
 

@@ -25,6 +25,8 @@ _GPUS = {190: "NVIDIA GPU code", 224: "AMD GPU code"}
 _MACH_O_MAGICS = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|dylib|dll|pyd)$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)")
+_PLATFORM_TAG = re.compile(r"^Tag: *[^-\s]+-[^-\s]+-(\S+)", re.MULTILINE)
+_OUR_PLATFORM = re.compile(r"\bany\b|linux\w*_x86_64")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, ValueError)
 
 
@@ -52,7 +54,8 @@ def open_input(path: Path, scratch: Path, size_limit: int, progress: Progress) -
             contents = Contents(path, "library")
             _add_file(contents, path.name, path)
             if not contents.libraries and not contents.foreign:
-                raise UnusableInputError(f"{str(path)!r} is not a wheel, a shared library or a folder")
+                what = "".join(f"{skipped.reason}, " for skipped in contents.skipped)
+                raise UnusableInputError(f"{str(path)!r} is {what}not a wheel, a shared library or a folder")
     except OSError as error:
         raise UnusableInputError(f"cannot read {str(path)!r}: {error}") from error
     if contents.foreign and not contents.libraries:
@@ -70,6 +73,9 @@ def _head(path: Path) -> bytes:
 def _is_auditable(contents: Contents, name: str, head: bytes) -> bool:
     """Whether the file is a Linux x86-64 library or program. Other native code is noted."""
     contents.names.append(name)
+    if head.startswith(b"!<arch>\n") and name.endswith(".a"):
+        contents.skipped.append(Skipped(name, "a static library"))
+        return False
     if not head.startswith(_ELF_MAGIC):
         if not _LIBRARY_NAME.search(name) or _LINKER_SCRIPT.match(head):
             return False
@@ -117,7 +123,8 @@ def _open_folder(root: Path) -> Contents:
         for path in (Path(folder, name) for name in sorted(names)):
             name = path.relative_to(root).as_posix()
             if path.is_symlink():
-                if _LIBRARY_NAME.search(name) and not path.resolve().is_relative_to(root.resolve()):
+                target = Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.
+                if _LIBRARY_NAME.search(name) and not target.is_relative_to(root.resolve()):
                     contents.skipped.append(Skipped(name, "a link that leaves the folder"))
             elif path.suffix == ".whl":
                 contents.skipped.append(Skipped(name, "a wheel; audit it by its own path"))
@@ -126,6 +133,9 @@ def _open_folder(root: Path) -> Contents:
     wheel = next((skipped.name for skipped in contents.skipped if skipped.name.endswith(".whl")), None)
     if wheel and not contents.libraries:
         raise UnusableInputError(f"{str(root)!r} holds wheels; name one, such as {str(root / wheel)!r}")
+    # Or a build that left its folder empty would pass.
+    if not (contents.libraries or contents.foreign or contents.sources):
+        raise UnusableInputError(f"{str(root)!r} holds no library, program or Python source; name a wheel")
     return contents
 
 
@@ -163,6 +173,15 @@ def _check_members(archive: zipfile.ZipFile, size_limit: int) -> None:
         seen.add(name)
 
 
+def _check_platform(path: Path, metadata: bytes) -> None:
+    """The files alone do not show it: a Windows wheel may hold just a program, as some pure ones do."""
+    platforms = _PLATFORM_TAG.findall(metadata.decode(errors="replace"))
+    if platforms and not any(map(_OUR_PLATFORM.search, platforms)):
+        raise UnusableInputError(
+            f"{str(path)!r} is built for {platforms[0]}; only Linux x86-64 code can be audited"
+        )
+
+
 def _open_wheel(path: Path, scratch: Path, size_limit: int, progress: Progress) -> Contents:
     contents = Contents(path, "wheel")
     try:
@@ -180,6 +199,8 @@ def _open_wheel(path: Path, scratch: Path, size_limit: int, progress: Progress) 
                             shutil.copyfileobj(source, copy)
                     elif name.endswith(".py") and member.file_size <= _LARGEST_SOURCE:
                         contents.sources[name] = head + source.read(_LARGEST_SOURCE)
+                    elif re.fullmatch(r"[^/]+\.dist-info/WHEEL", name):
+                        _check_platform(path, head + source.read(_LARGEST_SOURCE))
     except _ZIP_ERRORS as error:
         raise UnusableInputError(
             f"{str(path)!r} is truncated or is not a zip archive ({error}); build or download it again"

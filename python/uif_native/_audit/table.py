@@ -97,7 +97,9 @@ def _runs(runs: list[Run]) -> Iterator[str]:
 def _conclusion(report: Report) -> Iterator[str]:
     needs = {name for library in report.libraries for name in library.needs}
     needs.update(name for run in report.crashes if run.crash for name in run.crash.instruction_sets)
-    if not report.libraries:
+    if not report.libraries and report.skipped:
+        yield "PASS: there is no x86-64 library or program here. What was skipped has not been checked."
+    elif not report.libraries:
         yield "PASS: there is no native x86-64 code here, so nothing depends on the CPU."
     elif report.passed:
         yield f"PASS: nothing above {report.baseline} was found outside a CPU check."
