@@ -10,6 +10,7 @@ STRIPPING = pytest.mark.parametrize("link", [(), ("-s",)], ids=["symbols", "stri
 WAYS_TO_DISPATCH = ["BRANCH", "GLOBAL_FLAG", "HEAP_FLAG", "POINTER", "TABLE", "IFUNC", "REFUSAL"]
 CHECK = 'extern "C" int has_popcount() { return __builtin_cpu_supports("popcnt"); }\n'
 PDEP = 'asm volatile("pdep %0, %0, %0" : "+r"(n));'
+ONE_FUNCTION = ".globl f\n.type f, @function\nf: {}\nret\n.size f, .-f\n"
 
 
 def only_library(report):
@@ -106,6 +107,7 @@ def test_march_native(audit, build):
         ("haddps %xmm0, %xmm1", "SSE3", 4),
         ("popcnt %eax, %eax", "POPCNT", 3),
         ("sahf", "LAHF_SAHF", 3),
+        ("rdtscp", "RDTSCP", 2),
         ("lzcnt %eax, %eax", "LZCNT", 2),
         ("vfmadd231ps %xmm0, %xmm1, %xmm2", "FMA", 2),
         ("vpternlogd $1, %xmm0, %xmm1, %xmm2", "AVX512VL", 1),
@@ -113,9 +115,7 @@ def test_march_native(audit, build):
     ],
 )
 def test_baselines(audit, from_source, instruction, instruction_set, baselines_passed):
-    path = from_source(
-        f".globl f\n.type f, @function\nf: {instruction}\nret\n.size f, .-f\n", "-nostdlib", suffix=".s"
-    )
+    path = from_source(ONE_FUNCTION.format(instruction), "-nostdlib", suffix=".s")
     reports = [audit(path, "--baseline", f"x86-64{level}") for level in ("", "-v2", "-v3", "-v4")]
     assert [report["passed"] for report in reports] == [n >= 4 - baselines_passed for n in range(4)]
     used = only_library(reports[0])["instruction_sets"]
@@ -239,6 +239,24 @@ def test_the_table_names_the_fault_and_the_cpus(command, build):
     assert status == 1
     for expected in ("at-load", "fast_sum", "from _GLOBAL__sub_I", "FAIL", "AVX2", "before Haswell"):
         assert expected in output
+
+
+@pytest.mark.parametrize(
+    ("instruction", "baseline", "verdict"),
+    [
+        ("haddps %xmm0, %xmm1", "x86-64", "PASS: nothing above x86-64 with SSE3 was"),
+        ("haddps %xmm0, %xmm1", "x86-64-v2", "PASS: nothing above x86-64-v2 was"),
+        ("aesenc %xmm0, %xmm1", "x86-64", "AES.\nAt risk: a CPU of any level that lacks AES."),
+        (
+            "vpermb %xmm0, %xmm1, %xmm2",
+            "x86-64-v4",
+            "VBMI.\nAt risk: a CPU of any level that lacks AVX512_VBMI.",
+        ),
+    ],
+)
+def test_the_verdict_is_exact_where_the_levels_are_not(command, from_source, instruction, baseline, verdict):
+    path = from_source(ONE_FUNCTION.format(instruction), "-nostdlib", suffix=".s")
+    assert verdict in command(path, "--baseline", baseline)[1]
 
 
 def test_a_pass_says_what_is_not_proved(command, build):

@@ -25,7 +25,7 @@ def _positive(text: str) -> float:
     except ValueError:
         value = math.nan
     if not 0 < value < 1e9:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number below a billion")
     return value
 
 
@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--baseline",
         choices=BASELINES,
         default=BASELINES[0],
-        help="the oldest CPUs to support (default: x86-64)",
+        help="the oldest CPUs to support (default: x86-64, which here includes SSE3)",
     )
     parser.add_argument(
         "--run",

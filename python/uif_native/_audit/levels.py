@@ -11,9 +11,9 @@ _LEVELS = {
     for level, names in {
         # The psABI puts SSE3 in level 2, but only AMD CPUs from before 2005 lack it, and NumPy 1 assumes it.
         0: "SSE3",
-        # RDTSCP is in no level, but every CPU of level 2 has it.
-        1: "SSSE3 SSE4_1 SSE4_2 POPCNT CMPXCHG16B LAHF_SAHF RDTSCP",
-        2: "AVX AVX2 FMA F16C BMI1 BMI2 LZCNT MOVBE XSAVE",
+        1: "SSSE3 SSE4_1 SSE4_2 POPCNT CMPXCHG16B LAHF_SAHF",
+        # RDTSCP is in no level. Every CPU of level 3 has it, but QEMU's Nehalem, of level 2, does not.
+        2: "AVX AVX2 FMA F16C BMI1 BMI2 LZCNT MOVBE XSAVE RDTSCP",
         3: "AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL",
     }.items()
     for name in names.split()

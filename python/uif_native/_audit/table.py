@@ -95,18 +95,24 @@ def _runs(runs: list[Run]) -> Iterator[str]:
 
 
 def _conclusion(report: Report) -> Iterator[str]:
+    baseline = levels.BASELINES.index(report.baseline)
     needs = {name for library in report.libraries for name in library.needs}
     needs.update(name for run in report.crashes if run.crash for name in run.crash.instruction_sets)
     if not report.libraries and report.skipped:
         yield "PASS: there is no x86-64 library or program here. What was skipped has not been checked."
     elif not report.libraries:
         yield "PASS: there is no native x86-64 code here, so nothing depends on the CPU."
+    elif report.passed and baseline == 0 and any("SSE3" in lib.instruction_sets for lib in report.libraries):
+        yield "PASS: nothing above x86-64 with SSE3 was found outside a CPU check."
+        yield "It has SSE3 code, which is allowed unchecked: only AMD CPUs from before 2005 lack it."
     elif report.passed:
         yield f"PASS: nothing above {report.baseline} was found outside a CPU check."
     elif needs:
         yield from _wrap(f"FAIL: above {report.baseline}, this needs {', '.join(levels.in_order(needs))}.")
-        if level := levels.lowest_level_with(needs):
+        if (level := levels.lowest_level_with(needs)) > baseline:
             yield from _wrap(f"At risk: CPUs below {levels.BASELINES[level]}: {levels.CPUS_BELOW[level]}.")
+        if others := [name for name in levels.in_order(needs) if levels.level_of(name) == levels.BEYOND]:
+            yield from _wrap(f"At risk: a CPU of any level that lacks {' or '.join(others)}.")
     else:
         yield "FAIL: it executed an illegal instruction."
     if report.crashes:
@@ -133,8 +139,6 @@ def render(report: Report) -> str:
         for lib in libraries
         if lib.decoded_bytes + 4096 < _WELL_DECODED * lib.code_bytes
     ]
-    if any("SSE3" in library.instruction_sets for library in libraries) and report.baseline == "x86-64":
-        notes.append("SSE3 is used, and is not held against x86-64: only AMD CPUs from before 2005 lack it.")
     seen = {function.status for library in newer for function in library.functions}
     meanings = [
         line for status in STATUSES if status in seen for line in _wrap(f"{status}: {_MEANINGS[status]}")
