@@ -91,6 +91,8 @@ def test_a_refusal_is_not_a_crash(command, build, only_on):
     [
         (["--command", "import absent"], "No module named 'absent'"),
         (["--command", "while True: pass", "--timeout", "0.2"], "still running after 0.2 s"),
+        (["--command", "import os"], "loaded none of the audited libraries"),
+        (["--command", "env python -c 'import fixture'"], "loaded none of the audited libraries"),
         (["--command", "no-such-program --flag x"], "neither a program on the PATH nor Python code"),
     ],
 )
@@ -99,6 +101,12 @@ def test_a_run_that_proves_nothing_is_no_pass(command, build, only_on, arguments
     status, _, errors = command(build("dispatch.cpp", "-DTABLE", "-O2"), "--run", *arguments)
     assert status == 2
     assert saying in errors
+
+
+def test_a_program_is_run_itself(audit, from_source, only_on):
+    only_on("qemu64")
+    path = from_source("int main() {}", name="tool")
+    assert outcomes(audit(path, "--run", "--command", path)) == {"qemu64": "ok"}
 
 
 def test_without_qemu(command, wheel, monkeypatch):

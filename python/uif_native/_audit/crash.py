@@ -1,4 +1,4 @@
-"""Find the library, function and instruction of a crash, from QEMU's log of system calls and signals."""
+"""Read QEMU's log of system calls and signals: the files that a run opened, and where it crashed."""
 
 import re
 from pathlib import Path
@@ -14,6 +14,13 @@ _EVENT = re.compile(
     r"|mmap\([^,\n]*,(?P<size>\d+),[^,\n]*,[^,\n]*,(?P<file>-?\d+),(?P<offset>\w+)\) = (?P<start>0x[0-9a-f]+)"
     r"|--- SIGILL \{[^}\n]*si_addr=(?P<fault>0x[0-9a-f]+)"
 )
+# Without its result, which another thread's line may have cut off.
+_OPEN = re.compile(r'open(?:at)?\([^"\n]*"([^"\n]*)"')
+
+
+def opened_files(log: Path) -> set[Path]:
+    with log.open(errors="surrogateescape") as lines:
+        return {Path(path) for line in lines for path in _OPEN.findall(line)}
 
 
 def locate(log: Path) -> tuple[Path, int] | None:

@@ -84,8 +84,9 @@ def _install(contents: Contents, scratch: Path, variables: dict[str, str]) -> _S
         )
         if result.returncode:
             raise UnusableInputError(
-                f"cannot install {contents.path.name!r} on Python {platform.python_version()}: "
-                f"{_last_line(result.stderr or result.stdout)}"
+                f"cannot install {contents.path.name!r} on Python {platform.python_version()} "
+                f"({_last_line(result.stderr or result.stdout)}); "
+                "run the audit on a Python that can install it, or leave out --run"
             )
     packages = next(home.glob("lib/*/site-packages"))
     own = {packages / installed_name(name): name for name in contents.libraries}
@@ -202,6 +203,16 @@ def _execute(
         process.wait()
 
 
+def _loaded_own_code(log: Path, setting: _Setting, folder: Path, program: str) -> bool:
+    """Whatever `env`, a shell or a pool of workers starts runs on the host's CPU, and is not in the log."""
+    names = {path.name for path in setting.own_files}
+    return any(
+        Path(os.path.realpath(folder / path)) in setting.own_files
+        or (not path.is_absolute() and path.name in names)  # it may have changed its folder
+        for path in (Path(program), *crash.opened_files(log))
+    )
+
+
 def _blame(run: Run, log: Path, setting: _Setting, folder: Path, program: str) -> None:
     place = crash.locate(log)
     # QEMU maps the program itself, so a fault there is in no logged mapping.
@@ -252,5 +263,7 @@ def run_ladder(
         elif status:
             run.outcome = "error"
             run.message = _last_line(output.read_text(errors="replace")) or f"exit status {status}"
+        elif setting.own_files and not _loaded_own_code(log, setting, folder, arguments[0]):
+            run.outcome, run.message = "error", "the emulated process loaded none of the audited libraries"
         runs.append(run)
     return runs
