@@ -30,7 +30,8 @@ INSTRUMENTATION = re.compile(r"__(asan|hwasan|msan|tsan|gcov)_|__llvm_(gcov|prof
 def has_part(symbol: str, name: str) -> bool:
     """Whether `name` is a whole part of a name mangled by GCC's rules or MSVC's."""
     if symbol.startswith("_Z"):
-        return f"{len(name)}{name}" in symbol
+        # No part is followed by an underscore, so 4avx2 is not found in 14avx2_supported.
+        return re.search(f"{len(name)}{re.escape(name)}(?!_)", symbol) is not None
     return symbol.startswith("?") and name in re.split(r"[?@$]", symbol)
 
 

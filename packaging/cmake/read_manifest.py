@@ -113,10 +113,38 @@ def header_text(variants: list[Variant], features: Features, environment: str) -
     return "// Generated from the variant manifest.\n#pragma once\n" + "\n".join(lines) + "\n"
 
 
+def guard_text(variant: Variant, features: Features) -> str:
+    """Comes before each of the variant's files, since flags can reach one in more ways than CMake shows."""
+    lines = ["// Generated from the variant manifest. Every Mac on Arm has what its compiler assumes."]
+    lines.append("#if defined(__APPLE__) && defined(__aarch64__)")
+    # Newest first, because that is the one that a flag named.
+    for name, macro in reversed(list(zip(features, feature_macros(features), strict=True))):
+        if name not in variant.features:
+            lines.append(f"#elif defined({macro})")
+            lines.append(
+                f'#error "The variant {variant.name} does not check for {name}, '
+                "but this file is compiled for it. "
+                'Remove -march, -m<feature> and /arch from the file, its target and CFLAGS."'
+            )
+    return "\n".join([*lines, "#endif\n"])
+
+
 def write_if_changed(path: Path, text: str) -> None:
     if not path.exists() or path.read_text(encoding="utf-8") != text:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
+
+
+def generate(args: argparse.Namespace) -> None:
+    manifest = json.loads(args.manifest.read_text(encoding="utf-8"))
+    msvc = args.flag_style == "msvc"
+    features = manifest["features"].get(args.arch, {})
+    variants = choose(manifest, args.arch, args.variants, msvc)
+    gpus = manifest.get("gpu_architectures", [])
+    write_if_changed(args.output / "variants.cmake", cmake_text(variants, features, gpus, msvc))
+    write_if_changed(args.output / "uif_native/manifest.h", header_text(variants, features, args.environment))
+    for variant in variants:
+        write_if_changed(args.output / f"{variant.name}.guard.h", guard_text(variant, features))
 
 
 def main() -> None:
@@ -128,13 +156,16 @@ def main() -> None:
     parser.add_argument("--environment", default="")
     parser.add_argument("--variants", nargs="*", default=[])
     args = parser.parse_args()
-    manifest = json.loads(args.manifest.read_text(encoding="utf-8"))
-    msvc = args.flag_style == "msvc"
-    features = manifest["features"].get(args.arch, {})
-    variants = choose(manifest, args.arch, args.variants, msvc)
-    gpus = manifest.get("gpu_architectures", [])
-    write_if_changed(args.output / "variants.cmake", cmake_text(variants, features, gpus, msvc))
-    write_if_changed(args.output / "uif_native/manifest.h", header_text(variants, features, args.environment))
+    try:
+        generate(args)
+    except (OSError, ValueError) as error:
+        sys.exit(f"cannot use the manifest {args.manifest}: {error}")
+    except KeyError as error:
+        sys.exit(f"the manifest {args.manifest} lacks the key {error}; start from a copy of variants.json")
+    except (AttributeError, TypeError):
+        sys.exit(
+            f"the manifest {args.manifest} is not laid out like variants.json; start from a copy of that"
+        )
 
 
 if __name__ == "__main__":

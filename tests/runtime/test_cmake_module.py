@@ -53,7 +53,7 @@ def test_no_flag_turns_on_a_feature_that_goes_unchecked(tmp_path, compiler):
     for variant, flags in variants:
         mask = int(re.search(rf'"{variant}", \d+, (\w+)', header)[1], 16)
         checked = {name for bit, name in enumerate(names) if mask >> bit & 1}
-        assert features(*flags.split(";")) - features() == checked
+        assert features(*flags.split(";"), f"-include{tmp_path}/{variant}.guard.h") - features() == checked
 
 
 def check_leaks(tmp_path, source, compiler="elf", flags=(), exports=()):
@@ -76,6 +76,11 @@ def test_leaks_are_found_in_every_object_format(tmp_path, compiler, kind, named)
 
 def test_link_time_optimisation_cannot_hide_a_leak(tmp_path):
     assert "link-time optimisation" in check_leaks(tmp_path, SOURCES["template"], flags=["-flto"]).stderr
+
+
+def test_a_name_that_only_begins_like_the_variants_is_a_leak(tmp_path):
+    shared = "[[gnu::noinline]] inline int avx2_supported(int n) { return 2 * n; }\n"  # 14avx2_supported
+    assert "avx2_supported" in check_leaks(tmp_path, shared + ENTRY % "return avx2_supported(n);").stderr
 
 
 def test_exports_narrows_what_a_variant_may_define(tmp_path):
@@ -156,9 +161,52 @@ def test_flags_on_the_target_itself_are_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("arguments", "more", "message"),
+    [
+        ("baseline COMPILE_OPTIONS -march=haswell", "", "variant baseline does not check for avx2"),
+        (
+            "avx2",
+            "set_property(SOURCE kernel.cpp PROPERTY COMPILE_OPTIONS -mbmi2)",
+            "variant avx2 does not check for bmi2",
+        ),
+    ],
+)
+def test_flags_that_a_variant_does_not_check_for_are_refused(tmp_path, arguments, more, message):
+    folder = tmp_path / "with a space"
+    configure(program(folder, f"VARIANTS {arguments}", more=more), folder)
+    result = build(folder, check=False)
+    assert result.returncode != 0 and message in result.stdout + result.stderr
+
+
+def test_kernels_follow_the_targets_language_standard(tmp_path):
+    body = "static_assert(__cplusplus >= 202002); return n;"
+    more = "set_target_properties(demo PROPERTIES CXX_STANDARD 20)"
+    configure(program(tmp_path, "VARIANTS baseline", body, more), tmp_path)
+    build(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "No such file"),
+        ("{", "line 1"),
+        ('{"features": {}, "variants": {"x86_64": [{"name": "v2"}]}}', "lacks the key 'parent'"),
+        ("[]", "is not laid out like variants.json"),
+    ],
+)
+def test_a_bad_manifest_is_explained(tmp_path, text, message):
+    if text:
+        (tmp_path / "own.json").write_text(text)
+    arguments = [tmp_path / "own.json", tmp_path, "--arch", "x86_64", "--flag-style", "gnu"]
+    errors = run(sys.executable, "-B", MODULE / "read_manifest.py", *arguments, check=False).stderr
+    assert "own.json" in errors and message in errors and errors.count("\n") == 1
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("VARIANTS avx3", "unknown variant 'avx3'; the manifest defines baseline, avx2"),
+        ("VARIANTS avx2)\nuif_add_variants(demo SOURCES kernel.cpp", "list all its files in one call"),
         ("VARIANTS neon_dotprod", "none of neon_dotprod is a variant for x86_64"),
     ],
 )
@@ -198,3 +246,60 @@ def test_a_whole_extension_below_its_lowest_variant_raises_import_error(tmp_path
     assert on_cpu("Haswell", *command, PYTHONPATH=folder).stdout == "avx2 set later\n"
     error = on_cpu("Nehalem", *command, PYTHONPATH=folder, check=False).stderr.splitlines()[-1]
     assert error.startswith("ImportError: demo: ") and "avx2, but the CPU lacks avx, f16c, fma, avx2" in error
+
+
+def extension_with_library(folder, commands):
+    module = """
+        #include <Python.h>
+        const char* built_for(void);
+        static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "demo"};
+        PyMODINIT_FUNC PyInit_demo(void) {
+          definition.m_doc = built_for();
+          return PyModule_Create(&definition);
+        }
+    """
+    commands = f"""
+        set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+        find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+        Python_add_library(demo MODULE WITH_SOABI demo.c)
+        uif_add_extension_variants(demo DESTINATION . VARIANTS baseline LIBRARIES part)
+        {commands}
+    """
+    library = """
+        #ifndef UIF_VARIANT_NAME
+        #define UIF_VARIANT_NAME "once"
+        #endif
+        const char* built_for(void) { return UIF_VARIANT_NAME; }
+    """
+    return configure(project(folder, commands, {"demo.c": module, "part.c": library}), folder)
+
+
+def test_an_extensions_library_cannot_raise_a_variants_needs(tmp_path):
+    commands = """
+        add_library(part STATIC part.c)
+        target_compile_options(part PRIVATE -mavx2)
+        target_link_libraries(demo PRIVATE part)
+    """
+    extension_with_library(tmp_path, commands)
+    result = build(tmp_path, check=False)
+    assert result.returncode != 0 and "baseline does not check for avx2" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "target_sources(demo PRIVATE $<TARGET_OBJECTS:part>)",
+        "add_library(demo::part ALIAS part)\ntarget_link_libraries(demo PRIVATE demo::part)",
+    ],
+    ids=["objects", "alias"],
+)
+def test_each_build_takes_its_own_copy_of_a_library(tmp_path, use):
+    extension_with_library(tmp_path, f"add_library(part OBJECT part.c)\n{use}")
+    build(tmp_path)
+    code = "import demo; print(demo.__doc__)"
+    assert run(sys.executable, "-S", "-c", code, PYTHONPATH=tmp_path / "build").stdout == "baseline\n"
+
+
+@pytest.mark.parametrize("commands", ["", "add_library(part SHARED part.c)"])
+def test_only_static_and_object_libraries_are_built_once_a_variant(tmp_path, commands):
+    assert '"part" is not a static or object library' in extension_with_library(tmp_path, commands).stderr
