@@ -10,7 +10,10 @@ from .levels import VARIANT_WORD
 from .program import Library, Program, reach
 
 _READS_CPU = re.compile(rb"cpuinfo|archspec|__cpu_features__|cpufeature|cpu_capability|cpuid", re.IGNORECASE)
-_LOWEST_WORD = re.compile(r"(?<![a-z])(baseline|generic|default|portable|scalar|fallback|x64|def)(?![a-z])")
+# Words that tell builds apart, but alone do not show that one is for a newer CPU.
+_BUILD_WORD = re.compile(
+    r"(?<![a-z])(baseline|generic|default|portable|scalar|fallback|x64|def|vnni|bf16|fp16|vbmi2?)(?![a-z])"
+)
 
 
 def module_name(name: str) -> str:
@@ -46,7 +49,7 @@ def _path_without_suffix(library: Library) -> str:
 
 def _family(library: Library) -> str:
     """What the variants of one library have in common: their path, less the words that name a CPU."""
-    return re.sub(r"[\W_]", "", _LOWEST_WORD.sub("", VARIANT_WORD.sub("", _path_without_suffix(library))))
+    return re.sub(r"[\W_]", "", _BUILD_WORD.sub("", VARIANT_WORD.sub("", _path_without_suffix(library))))
 
 
 def _imports(node: ast.AST, package: list[str], conditional: bool) -> Iterator[tuple[str, bool]]:
@@ -99,8 +102,18 @@ def _always_imported(module: str, sources: dict[str, bytes]) -> bool:
     )
 
 
+def _has_launcher(library: Library, program: Program) -> bool:
+    """Python cannot import `_ext.fast.so`: `import _ext` means the `_ext.so` beside it, which may load it."""
+    name = library.elf.name
+    if is_importable(name) or not library.module_inits:
+        return False
+    probing = {function.elf.name for function in program.probes}
+    return any(is_importable(other) and module_name(other) == module_name(name) for other in probing)
+
+
 def _is_chosen(library: Library, program: Program, sources: dict[str, bytes]) -> bool:
-    # Python cannot import `_ext.avx2.so`: `import _ext` means the launcher beside it.
+    if _has_launcher(library, program):
+        return True
     module = module_name(library.elf.name) if is_importable(library.elf.name) else ""
     if _always_imported(module, sources):
         return False
