@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -244,6 +244,13 @@ class DeviceArray:
 
     def __len__(self) -> int:
         return len(self._stand_in())
+
+    # Python's own fallbacks would call an array of zeros true, and one without axes empty.
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"the values of an array on {self.device} cannot be tested; test its .numpy()")
+
+    def __iter__(self) -> Iterator[DeviceArray]:
+        return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self.device!r})"

@@ -72,6 +72,11 @@ class _Exporter:
 
 def _from_dlpack(tensor: Any, name: str) -> Array:
     if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
+        if isinstance(tensor, _hip.DeviceArray):
+            raise TypeError(
+                f"{name} is on {tensor.device}, and this call is on the CPU: copy it back with .numpy(), or "
+                f"pass device={tensor.device!r} to a product, a convolution or a layer"
+            )
         raise TypeError(
             f"{name} is on a GPU ({quote(getattr(tensor, 'device', None))}): copy it to the CPU with .cpu() "
             'or .numpy(), or pass device="hip" if that GPU is AMD\'s'

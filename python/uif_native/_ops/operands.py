@@ -178,8 +178,14 @@ def encoding_text(encoding: Any) -> str:
 def check_out(out: Any, shape: Shape, dtype: DType, gpu: object) -> None:
     if out is None:
         return
-    if not isinstance(out, np.ndarray) and (gpu is None or not isinstance(out, _hip.DeviceArray)):
-        raise TypeError(f"out must be a NumPy array, not the {type(out).__name__} {quote(out)}")
+    if not isinstance(out, np.ndarray):
+        if not isinstance(out, _hip.DeviceArray):
+            fix = "" if gpu is None else "; for a ROCm tensor, pass uif.to_device(out)"
+            raise TypeError(f"out must be a NumPy array, not the {type(out).__name__} {quote(out)}{fix}")
+        if gpu is None:
+            raise TypeError(
+                f"out is on {out.device}, and this call is on the CPU: pass device={out.device!r}"
+            )
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
     if arrays.native_order(out.dtype) != dtype:
