@@ -7,7 +7,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,6 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import uif_native as uif
+
+from ._hip import bench as gpu_bench
 
 _NUMPY = "numpy"
 _ROUNDS = 4
@@ -116,34 +118,34 @@ def _progress(text: str) -> None:
         print(f"\r{text:<72}\r", end="", file=sys.stderr, flush=True)
 
 
-def _row(name: str, *cells: object) -> str:
-    return f"{name:<32}" + "".join(
-        f"{cell:>13.1f}" if isinstance(cell, float) else f"{cell!s:>13}" for cell in cells
-    )
+def _row(name: str, cells: Sequence[float | str], headings: Sequence[str]) -> str:
+    """A column is only as wide as it must be, since a CPU with AVX-512 has eight."""
+    texts = (cell if isinstance(cell, str) else f"{cell:.1f}" for cell in cells)
+    columns = (text.rjust(max(len(heading), 6)) for text, heading in zip(texts, headings, strict=True))
+    return "  ".join([f"{name:<30}", *columns])
 
 
 def _cpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     workloads, chosen, threads = _workloads(), uif.variant(), uif.get_num_threads()
     show(f"GFLOP/s on {threads} thread{'s' * (threads > 1)}. The variant in use is {chosen}.\n")
-    show(_row("", *uif.variants(), "NumPy", "speed-up"))
+    headings = [*uif.variants(), "NumPy", "speed-up"]
+    show(_row("", headings, headings))
     for index, workload in enumerate(workloads):
         _progress(f"[{index + 1}/{len(workloads)}] {workload.name}")
         gflops = _measure(workload, seconds / len(workloads))
         _progress("")
-        show(_row(workload.name, *gflops.values(), f"{gflops[chosen] / gflops[_NUMPY]:.2f}x"))
+        show(_row(workload.name, [*gflops.values(), f"{gflops[chosen] / gflops[_NUMPY]:.2f}x"], headings))
         yield {"workload": workload.name, "numpy_gflops": gflops.pop(_NUMPY), "gflops": gflops}
     show("\nNumPy runs on its own default of threads, and convolves by unfolding the image into a matrix.")
 
 
 def _gpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
-    for device in uif.devices():
-        if device == "cpu":
-            continue
-        from ._hip.bench import measure
-
-        show("\n" + _row(f"GFLOP/s on {device}", "type", "uif-native", "PyTorch"))
-        for row in measure(device, seconds=seconds):
-            show(_row(row["workload"], row["dtype"], row["gflops"], row["torch_gflops"] or "-"))
+    gpu_bench.load_peer_first()
+    headings = ["    type", "uif-native", "  PyTorch"]
+    for device in uif.devices()[1:]:
+        show("\n" + _row(f"GFLOP/s on {device}", headings, headings))
+        for row in gpu_bench.measure(device, seconds=seconds):
+            show(_row(row["workload"], [row["dtype"], row["gflops"], row["torch_gflops"] or "-"], headings))
             yield row
 
 
@@ -174,6 +176,9 @@ def main(args: argparse.Namespace) -> int:
     except ArithmeticError as error:
         print(f"error: {error}; please report this with the output of `uif-native cpuinfo`", file=sys.stderr)
         return 1
+    except uif.DeviceError as error:
+        print(f"uif-native: {error}", file=sys.stderr)
+        return 2
     if args.json:
         print(
             json.dumps(

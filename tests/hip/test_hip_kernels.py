@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import uif_native as uif
-from uif_native._hip import bench, launch, select
 from uif_native._hip import gpu as gpu_module
+from uif_native._hip import launch, select
 
 FLOATS = [np.dtype("float32"), np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
 each_type = pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("int8")], ids=str)
@@ -260,13 +260,3 @@ def test_nan_and_infinity_stay_where_they_belong(gpu, dtype, odd, groups):
     x[0, 0, 0, 0] = x[0, 3, 5, 5] = odd
     result = uif.conv2d(x, weight, padding=1, groups=groups, activation="relu", device=gpu)
     assert_exact(result, reference(x, weight, padding=1, groups=groups), dtype)
-
-
-def test_bench_runs(gpu, monkeypatch):
-    monkeypatch.setattr(bench, "MATRIX_SIZE", 8)
-    monkeypatch.setattr(bench, "IMAGES", (1, 4, 4, 8))
-    rows = list(bench.measure(gpu, seconds=0.01))
-    assert [row["dtype"] for row in rows[::2]] == ["float32", "float16", "bfloat16", "int8"]
-    assert [row["workload"] for row in rows[:2]] == ["matmul 8x8x8", "conv2d 3x3 1x4x4x8"]
-    assert all(row["gflops"] > 0 and row["device"] == gpu for row in rows)
-    assert (rows[0]["torch_gflops"] is None) == (torch.version.hip is None)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import uif_native as uif
-from uif_native import _cli, _extras
+from uif_native import _bench, _cli, _extras
 from uif_native._core import runtime
 
 from .support import run, x86_only
@@ -58,6 +58,15 @@ def test_the_report_says_when_the_operating_system_has_avx512_off(unknown_machin
     assert re.search(
         r"avx512 +unusable: the operating system has turned off avx512f", capsys.readouterr().out
     )
+
+
+def test_bench_has_a_column_for_each_variant_and_fits_a_terminal(monkeypatch, capsys):
+    monkeypatch.setattr(_bench, "_workloads", lambda: [_bench._convolution(2, 1024, 16, 1)])
+    monkeypatch.setattr(uif, "devices", lambda: ("cpu",))
+    assert _cli.main(["bench", "--seconds", "0.01"]) == 0
+    headings, row = capsys.readouterr().out.splitlines()[2:4]
+    assert headings.split() == [*uif.variants(), "NumPy", "speed-up"]
+    assert len(headings) == len(row) <= 120
 
 
 def test_version_and_usage():

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import os
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,13 +14,20 @@ from .discovery import select
 
 MATRIX_SIZE = 4096
 IMAGES = (32, 56, 56, 128)  # channels-last, through as many 3x3 filters as there are channels
+_DRIVER = "/dev/kfd"
 
 
 def _optional(module: str) -> Any:
     try:
         return importlib.import_module(module)
-    except ImportError:
+    except (ImportError, OSError):  # PyTorch raises the second if one of its libraries is missing.
         return None
+
+
+def load_peer_first() -> None:
+    """Call before HIP is loaded. PyTorch brings its own runtime, and could otherwise be bound to ours."""
+    if os.path.exists(_DRIVER):
+        _optional("torch")
 
 
 def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget: float) -> float:
@@ -48,6 +56,8 @@ def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
     dtypes = [
         np.dtype(kind) for kind in ("float32", "float16", ml_dtypes and ml_dtypes.bfloat16, "int8") if kind
     ]
+    # Our own wait would not see its work if it has another copy of the runtime.
+    wait_for_peer = partial(torch.cuda.synchronize, gpu.index) if has_peer else gpu.synchronize
     budget = seconds / (2 * len(dtypes) * (1 + has_peer))
 
     random, size, channels = np.random.default_rng(0), MATRIX_SIZE, IMAGES[-1]
@@ -72,12 +82,11 @@ def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
                 "workload": workload,
                 "dtype": dtype.name,
                 "gflops": operations / _best_seconds(call, gpu.synchronize, budget) / 1e9,
-                "torch_gflops": peer and operations / _best_seconds(peer, gpu.synchronize, budget) / 1e9,
+                "torch_gflops": peer and operations / _best_seconds(peer, wait_for_peer, budget) / 1e9,
             }
 
 
 def _torch_calls(torch: Any, index: int, dtype: str, data: list[Any]) -> tuple[Any, Any]:
-    """Both run on the default stream, as ours do."""
     if dtype == "int8":
         return None, None  # PyTorch has no public 8-bit product on a GPU
     a, b, images, filters = (
