@@ -12,7 +12,7 @@ require("torch", extra="torch")
 import torch  # noqa: E402
 from torch import fx  # noqa: E402
 from torch._dynamo.backends.common import aot_autograd  # noqa: E402
-from torch._functorch.aot_autograd import make_boxed_func  # noqa: E402
+from torch._functorch._aot_autograd.utils import make_boxed_func  # noqa: E402
 from torch._guards import TracingContext  # noqa: E402
 
 from .interpolation import keep_interpolation_whole  # noqa: E402
