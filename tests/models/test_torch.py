@@ -1,6 +1,7 @@
 """The torch.compile back end, against eager PyTorch."""
 
 import gc
+import weakref
 
 import pytest
 import torch
@@ -102,6 +103,37 @@ def test_changed_weights_are_noticed(built):
         change()
         assert_same(compiled, module, image())
         assert len(built) == count
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(3, 4, 3)
+        self.register_buffer("past", torch.zeros(1, 3, 2))
+
+    def forward(self, x):
+        x = torch.cat([self.past, x], 2)
+        self.past = x[..., -2:]
+        return self.conv(x)
+
+
+def test_a_new_state_in_every_call_packs_nothing_again(built):
+    module, x = Streaming(), image(1, 3, 24)
+    compiled = torch.compile(module, backend=backend)
+    pieces = [compiled(piece) for piece in x.split(4, 2)]
+    assert_close(torch.cat(pieces, 2).numpy(), module.conv(functional.pad(x, (2, 0))).numpy())
+    assert len(built) <= 2  # Dynamo traces again for the first state that is a view.
+
+
+def test_replacing_one_weight_leaves_nothing_on_the_others():
+    module, counts = nn.Conv2d(3, 4, 3), []
+    compiled = torch.compile(module, backend=backend)
+    for _ in range(6):
+        module.bias = nn.Parameter(torch.randn(4))
+        assert_same(compiled, module, image())
+        gc.collect()
+        counts.append(weakref.getweakrefcount(module.weight))
+    assert counts[-1] == counts[2]
 
 
 def test_instances_keep_their_own_weights_and_release_them(built):

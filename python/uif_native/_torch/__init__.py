@@ -28,12 +28,12 @@ def _for_inference(module: fx.GraphModule, example_inputs: Sequence[Any]) -> Any
     assert metadata is not None
     placeholders = [node for node in module.graph.nodes if node.op == "placeholder"]
     # Parameters and buffers, less those that the model itself changes in every call.
-    weights = {
+    stored = {
         placeholders[index]
         for index in metadata.static_input_indices
         if len(placeholders) == len(metadata.input_info) and not metadata.input_info[index].mutates_data
     }
-    replace_segments(module, weights)
+    replace_segments(module, stored)
     return make_boxed_func(module.forward)
 
 

@@ -15,6 +15,11 @@ from .aten import TRANSLATIONS, NotTranslatable, Value
 from .segment import Segment
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm"}
+_WEIGHT_POSITIONS = {
+    torch.ops.aten.convolution.default: 1,
+    torch.ops.aten.mm.default: 1,
+    torch.ops.aten.addmm.default: 2,
+}
 
 
 def _is_plain(value: object) -> bool:
@@ -103,8 +108,30 @@ def _describes_size(node: fx.Node) -> bool:
     )
 
 
-def replace_segments(module: fx.GraphModule, weights: set[fx.Node]) -> None:
-    graph, translator = module.graph, _Translator(weights)
+def _worth_packing(graph: fx.Graph, stored: set[fx.Node]) -> set[fx.Node]:
+    """The layers' weights, and vectors, which may fold into them.
+
+    Any other stored tensor is read in every call. It may be a streaming model's state, and a new state must
+    not cost a packing of all the weights.
+    """
+    filters = set[fx.Node]()
+    for node in reversed(graph.nodes):
+        if node in filters:
+            filters.update(node.all_input_nodes)
+        elif node.target in _WEIGHT_POSITIONS:
+            fx.map_arg(node.args[_WEIGHT_POSITIONS[node.target]], filters.add)
+
+    def is_vector(value: object) -> bool:
+        return isinstance(value, torch.Tensor) and sum(str(size) != "1" for size in value.shape) <= 1
+
+    return {node for node in stored if node in filters or is_vector(node.meta.get("val"))}
+
+
+def replace_segments(module: fx.GraphModule, stored: set[fx.Node]) -> None:
+    """`stored` are the inputs that are the model's own parameters and buffers."""
+    graph = module.graph
+    weights = _worth_packing(graph, stored)
+    translator = _Translator(weights)
     for node in graph.nodes:
         translator.translate(node)
     ordered = [node for node in graph.nodes if not _describes_size(node)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ class _Packed:
         self._watched = [x.ravel("K")[:: -(-x.size // _SAMPLES)] for x in arrays]
         self._seen = [view.tobytes() for view in self._watched]
         self.runner = Runner(graph)
+        self.references: list[object] = []  # Weak ones, which drop this runner when a weight dies.
 
     def is_current(self, weights: Sequence[torch.Tensor]) -> bool:
         return (
@@ -58,11 +60,10 @@ class Segment:
     def run(self, inputs: Sequence[torch.Tensor], weights: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         key = tuple(map(id, weights))
         packed = self._packed.get(key)
-        if packed is None:
-            for weight in weights:
-                weakref.finalize(weight, _forget, weakref.ref(self), key)
         if packed is None or not packed.is_current(weights):
             packed = self._packed[key] = self._pack(weights)
+            forget = functools.partial(_forget, weakref.ref(self), key)
+            packed.references = [weakref.ref(weight, forget) for weight in weights]
         results = []
 
         def allocate(index: int, value: Array) -> Array:
@@ -81,7 +82,7 @@ class Segment:
         return _Packed(graph, weights, arrays)
 
 
-def _forget(reference: weakref.ref[Segment], key: tuple[int, ...]) -> None:
+def _forget(reference: weakref.ref[Segment], key: tuple[int, ...], dead: object) -> None:
     segment = reference()
     if segment is not None:
         segment._packed.pop(key, None)
