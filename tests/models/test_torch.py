@@ -75,6 +75,22 @@ def test_pytorch_keeps_what_we_lack(built):
     assert len(built) == 2
 
 
+def test_a_complex_factor_stays_with_pytorch():
+    module = nets.Joined(lambda x, conv: (conv(x) * 2j).imag, block())
+    assert_same(torch.compile(module, backend=backend), module, image())
+
+
+def test_batch_norm_written_out_as_detectors_freeze_it_is_folded(built):
+    def frozen(x, conv, norm):
+        scale = norm.weight.reshape(1, -1, 1, 1) * (norm.running_var.reshape(1, -1, 1, 1) + 1e-5).rsqrt()
+        return (conv(x) * scale + norm.bias.reshape(1, -1, 1, 1)).relu()
+
+    module = nets.Joined(frozen, *block()[:2])
+    assert_same(torch.compile(module, backend=backend), module, image())
+    (graph,) = built
+    assert [node.op for node in graph.nodes() if node.op != "Identity"] == ["Layer"]
+
+
 def test_views_and_mutation_behave_as_in_pytorch():
     def forward(x, conv):
         y = conv(x.mul_(2))

@@ -63,6 +63,7 @@ def _need(condition: object) -> None:
 
 
 def _operand(value: Value | float) -> str | Array:
+    _need(not isinstance(value, complex))
     return value if isinstance(value, str) else np.array(value, np.float32)
 
 
@@ -97,6 +98,7 @@ for _name in ("add", "sub", "mul", "div"):
     _register_arithmetic(_name)
 
 _aten("clone")(lambda add, x, memory_format=None: add("Identity", x))
+_aten("rsqrt")(lambda add, x: add("Div", _operand(1), add("Sqrt", x)))
 _aten("hardsigmoid")(lambda add, x: add("HardSigmoid", x, alpha=1 / 6))
 _aten("leaky_relu")(lambda add, x, negative_slope=0.01: add("LeakyRelu", x, alpha=float(negative_slope)))
 _aten("gelu")(lambda add, x, approximate="none": add("Gelu", x, approximate=approximate))
