@@ -85,11 +85,14 @@ def _trace(builder: Builder, nodes: Sequence[Node], known: Mapping[str, Tensor])
     values = dict(known)
     for node in nodes:
         operator = OPERATORS[node.op]
-        inputs = [values[name] if name else None for name in node.inputs]
+        needed = node.inputs[:1] if node.op == "If" else node.inputs
+        if any(name and name not in values for name in needed):
+            continue  # In a branch that is not taken.
+        inputs = [values.get(name) for name in node.inputs]
         foldable = all(
             x is None or x.is_constant or operator.parameter(index) in operator.shape_only
             for index, x in enumerate(inputs)
         )
         results = apply(Builder(node, eager=True) if foldable else builder, node, inputs)
-        values.update(zip(node.outputs, results, strict=False))
+        values.update((name, x) for name, x in zip(node.outputs, results, strict=False) if name and x)
     return values

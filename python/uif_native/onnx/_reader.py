@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -53,28 +55,69 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto:
         raise ValueError(f"the model's own functions are not valid: {error}") from None
 
 
+class _Reader:
+    """Collects the nodes and constants of a graph, and of the branches of each If in it."""
+
+    def __init__(self, model: onnx.ModelProto, origin: Path | None) -> None:
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Array] = {}
+        self._origin, self._opset, self._used = origin, opset_of(model), used_names(model.graph)
+
+    def read(self, source: onnx.GraphProto, rename: Callable[[str], str] = str) -> None:
+        for tensor in source.initializer:
+            if tensor.name in self._used:
+                self.constants[rename(tensor.name)] = _widened(read_tensor(tensor, self._origin))
+        for proto in source.node:
+            node = Node(
+                proto.op_type,
+                [name and rename(name) for name in proto.input],
+                [name and rename(name) for name in used_outputs(proto, self._used)],
+                _attributes(proto, self._origin),
+                proto.name,
+            )
+            _modernize(node, self._opset)
+            if node.op == "If":
+                node.inputs += self._branch(node, "then_branch", rename)
+                node.inputs += self._branch(node, "else_branch", rename)
+            if node.op != "Constant":
+                self.nodes.append(node)
+            elif len(node.attributes) == 1 and node.outputs[0] not in self.constants:
+                ((kind, value),) = node.attributes.items()
+                self.constants[node.outputs[0]] = np.asarray(value, CONSTANT_ATTRIBUTES[kind])
+            else:
+                raise ValueError(f"the constant {node.outputs[0]!r} must have exactly one value")
+
+    def _branch(self, node: Node, which: str, rename_outside: Callable[[str], str]) -> list[str]:
+        """Reads one branch of an If, under names of its own, and returns those of its results."""
+        source = node.attributes.pop(which)
+        if len(source.output) != len(node.outputs):
+            counts = f"{len(node.outputs)} outputs, but its {which} has {len(source.output)}"
+            raise ValueError(f"If node {node.name!r} has {counts}")
+        own = {x.name for x in source.initializer} | {name for x in source.node for name in x.output}
+
+        @functools.cache
+        def rename(name: str) -> str:
+            inside = f"{name} ({which} of {node.outputs})"
+            if name in own:
+                return inside
+            outside = rename_outside(name)
+            if outside in self.constants:  # Unguarded, so that it can be packed as a weight.
+                return outside
+            when = which == "then_branch"
+            self.nodes.append(Node("Guard", [node.inputs[0], outside], [inside], {"when": when}, node.name))
+            return inside
+
+        self.read(source, rename)
+        return [rename(value.name) for value in source.output]
+
+
 def read_graph(model: onnx.ModelProto, origin: Path | None) -> Graph:
     model = inline_functions(model)
     check_support(model)
-    source, opset, used = model.graph, opset_of(model), used_names(model.graph)
-    constants = {x.name: _widened(read_tensor(x, origin)) for x in source.initializer if x.name in used}
-    nodes = []
-    for proto in source.node:
-        node = Node(
-            proto.op_type,
-            list(proto.input),
-            used_outputs(proto, used),
-            _attributes(proto, origin),
-            proto.name,
-        )
-        _modernize(node, opset)
-        if node.op != "Constant":
-            nodes.append(node)
-        elif len(node.attributes) == 1 and node.outputs[0] not in constants:
-            ((kind, value),) = node.attributes.items()
-            constants[node.outputs[0]] = np.asarray(value, CONSTANT_ATTRIBUTES[kind])
-        else:
-            raise ValueError(f"the constant {node.outputs[0]!r} must have exactly one value")
+    source, reader = model.graph, _Reader(model, origin)
+    reader.read(source)
+    nodes = reader.nodes
+    to_half = {node for node in nodes if node.op == "Cast" and node.attributes["to"] == _HALF}
     inputs, outputs = fed_inputs(source), source.output
     # The outside sees float16 under names of its own.
     for value in filter(_is_half, inputs):
@@ -85,10 +128,10 @@ def read_graph(model: onnx.ModelProto, origin: Path | None) -> Graph:
         nodes,
         [_outer_name(x, "input") for x in inputs],
         [_outer_name(x, "output") for x in outputs],
-        constants,
+        reader.constants,
     )
     for node in graph.nodes():
-        if node.op == "Cast" and node.attributes["to"] == _HALF and node.outputs[0] in used:
+        if node in to_half:
             graph.rewrite(node, "Cast", graph.add("Cast", *node.inputs, name=node.name, to=_HALF), to=_SINGLE)
     return graph
 

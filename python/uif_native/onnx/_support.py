@@ -52,25 +52,32 @@ def attribute_value(attribute: AttributeProto) -> Any:
 def used_outputs(node: onnx.NodeProto, used: set[str]) -> list[str]:
     """The node's outputs, less those at the end that nothing reads and that change nothing else."""
     outputs = list(node.output)
-    while (
-        len(outputs) > 1 and outputs[-1] not in used and node.op_type not in ("Split", "BatchNormalization")
-    ):
+    counted = node.op_type in ("Split", "BatchNormalization", "If")
+    while len(outputs) > 1 and outputs[-1] not in used and not counted:
         outputs.pop()
     return outputs
 
 
+def _with_branches(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    branches = [x.g for node in graph.node if node.op_type == "If" for x in node.attribute]
+    return [graph, *(part for branch in branches for part in _with_branches(branch))]
+
+
 def used_names(graph: onnx.GraphProto) -> set[str]:
-    return ({name for node in graph.node for name in node.input} | {x.name for x in graph.output}) - {""}
+    parts = _with_branches(graph)
+    read = {name for part in parts for node in part.node for name in node.input}
+    return (read | {x.name for part in parts for x in part.output}) - {""}
 
 
 def check_support(model: onnx.ModelProto) -> None:
-    graph, opset = model.graph, opset_of(model)
-    problems = Counter(_type_problems(graph))
-    if opset > NEWEST_OPSET or any(_is_outdated(node, opset) for node in graph.node):
+    graphs, opset = _with_branches(model.graph), opset_of(model)
+    nodes = [(node, graph) for graph in graphs for node in graph.node]
+    problems = Counter(problem for graph in graphs for problem in _type_problems(graph))
+    if opset > NEWEST_OPSET or any(_is_outdated(node, opset) for node, _ in nodes):
         fix = f"convert it to one from {OLDEST_OPSET} to {NEWEST_OPSET} with onnx.version_converter"
         problems[f"opset {opset}: {fix}"] = 1
-    used = used_names(graph)
-    for node in graph.node:
+    used = used_names(model.graph)
+    for node, graph in nodes:
         problems.update(_node_problems(node, min(max(opset, 1), NEWEST_OPSET), used, graph))
     if problems:
         lines = [

@@ -3,6 +3,7 @@
 from . import (
     activations,
     arithmetic,
+    branches,
     movement,
     normalization,
     pooling,
@@ -16,6 +17,7 @@ from . import (
 __all__ = [
     "activations",
     "arithmetic",
+    "branches",
     "movement",
     "normalization",
     "pooling",

@@ -99,6 +99,7 @@ for _name in ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu"):
 _SAME_TYPE: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
     "Neg": np.negative,
+    "Sign": np.sign,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Round": np.rint,
@@ -223,6 +224,7 @@ _register_reduction("ReduceSum", _glue_reduction(np.sum))
 _register_reduction("ReduceProd", _glue_reduction(np.prod))
 _register_reduction("ReduceMax", _glue_reduction(functools.partial(_extreme, largest=True)))
 _register_reduction("ReduceMin", _glue_reduction(functools.partial(_extreme, largest=False)))
+_register_reduction("ReduceL1", _glue_reduction(lambda x, **where: np.sum(np.abs(x), **where)))
 _register_reduction("ReduceL2", _glue_reduction(lambda x, **where: np.sqrt(np.sum(x * x, **where))))
 
 

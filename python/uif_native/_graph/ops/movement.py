@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..builder import Builder
+from ..ir import Array
 from ..registry import operator
 from ..tensor import Shape, Tensor, channels_last_order, check_size, normalize_axis
 from .resize import resample
@@ -95,6 +96,34 @@ def gather(b: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
         index = range(x.shape[axis])[indices.value.item()]
         return b.reshape(x.sliced(axis, index, index + 1), shape)
     return b.glue(lambda values, at: np.take(values, at, axis), [x, indices], b.empty(shape, x.dtype))
+
+
+def _addressed(x: Tensor, indices: Tensor) -> Shape:
+    """The shape of the part of `x` that `indices`, whose last axis holds coordinates, pick."""
+    if not indices.rank or not 1 <= indices.shape[-1] <= x.rank:
+        raise ValueError(f"indices of shape {indices.shape} must end in 1 to {x.rank} coordinates")
+    return (*indices.shape[:-1], *x.shape[indices.shape[-1] :])
+
+
+@operator("GatherND", choices={"batch_dims": (0,)})
+def gather_at(b: Builder, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """As PyTorch exports adaptive pooling to a size that does not divide the image's."""
+    out = b.empty(_addressed(x, indices), x.dtype)
+    return b.glue(lambda values, at: values[tuple(np.moveaxis(at, -1, 0))], [x, indices], out)
+
+
+@operator("ScatterND", choices={"reduction": ("none",)})
+def scatter_at(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    """As PyTorch exports an assignment to a slice."""
+    if updates.shape != _addressed(x, indices):
+        raise ValueError(f"the updates must have the shape {_addressed(x, indices)}, not {updates.shape}")
+
+    def assign(values: Array, at: Array, new: Array) -> Array:
+        result = values.copy("K")
+        result[tuple(np.moveaxis(at, -1, 0))] = new
+        return result
+
+    return b.glue(assign, [x, indices, updates], b.empty(x.shape, x.dtype, x.order))
 
 
 @operator("Tile", static=["repeats"])

@@ -35,7 +35,9 @@ def skip_identities(graph: Graph, node: Node) -> None:
 
 def _fold(graph: Graph, node: Node) -> None:
     if all(name in graph.constants for name in node.inputs if name):
-        graph.replace_by_constants(node, evaluate(node, [graph.constants.get(name) for name in node.inputs]))
+        results = evaluate(node, [graph.constants.get(name) for name in node.inputs])
+        if results:  # A closed Guard has none.
+            graph.replace_by_constants(node, results)
 
 
 @for_each()
