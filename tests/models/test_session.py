@@ -142,7 +142,7 @@ def test_everything_unsupported_is_named_at_once():
         "  MaxPool with the output Indices",
         "  Resize with coordinate_transformation_mode='tf_crop_and_resize'",
         "  Relu with the attribute slope",
-        "  BatchNormalization with training_mode=1",
+        "  BatchNormalization with training_mode=1: call model.eval() before exporting",
         "  type string",
         "  Dropout with training_mode",
         "  operator Layer",
@@ -190,12 +190,26 @@ def with_dims(dims):
         (fixed("y = Conv(x, w, b)", w=(2, 2, 1, 1), b=(3,)), r"bias of shape \(3,\)"),
         (fixed("y = Reshape(x, s)", s=[5, -1]), "cannot reshape"),
         (fixed("y = Transpose<perm=[0,0,1,2]>(x)"), "not an order"),
+        (fixed("y = Gather<axis=1>(x, s)", s=2), "index 2 is out of range for axis 1"),
+        (fixed("y = Reshape(x, s)", s=[0, 0, 0, 0, 0]), "an axis that the input lacks"),
+        (fixed("y = Tile(x, s)", s=[2]), r"repeats=\[2\] must have 4"),
+        (fixed("y = Slice(x, s, e)", s=[0, 0], e=[1]), r"ends=\[1\].* equally long"),
+        (fixed("d = Cast<to=11>(s) e = Exp(d) y = CastLike(e, x)", s=(2,)), r"^Exp node 'e', given float64"),
+        (
+            model("(uint8[N,3,H,W] x) => (uint8[] y)", 'y = Resize<mode="linear">(x, , s)', s=[1, 1, 2.0, 2]),
+            "needs float32, not uint8",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_model_is_refused_at_load(source, message):
     with pytest.raises(ValueError, match=message):
         InferenceSession(source)
+
+
+def test_a_model_that_fits_only_some_sizes_loads():
+    source = model("(float[N,W] x) => (float[] y)", "y = MatMul(x, w)", w=(5, 2))
+    assert_agrees(source, {"x": normal(3, 5)})
 
 
 def test_a_model_cut_off_anywhere_is_refused():

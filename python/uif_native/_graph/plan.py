@@ -21,6 +21,12 @@ class Plan:
     nbytes: int
 
 
+def _title(node: Node) -> str:
+    if node.op == "Activation":
+        return str(node.attributes["activation"].title.capitalize())
+    return str(node.attributes["layer"].geometry.op) if node.op == "Layer" else node.op
+
+
 @contextmanager
 def blame(node: Node, inputs: Sequence[object] = ()) -> Iterator[None]:
     """Makes an error say which node it is about."""
@@ -28,9 +34,10 @@ def blame(node: Node, inputs: Sequence[object] = ()) -> Iterator[None]:
         yield
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         operands = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if isinstance(x, Tensor))
-        op = node.attributes["layer"].geometry.op if node.op == "Layer" else node.op
-        where = f"{op} node {node.name!r}" + (f", given {operands}" if operands else "")
-        raise ValueError(f"{where}: {error}") from error
+        where = f"{_title(node)} node {node.name!r}"
+        if str(error).startswith(where):  # A pass that ran the node.
+            raise
+        raise ValueError(f"{where}{operands and ', given '}{operands}: {error}") from error
 
 
 def apply(builder: Builder, node: Node, inputs: Sequence[Tensor | None]) -> list[Tensor]:

@@ -18,6 +18,7 @@ from ._reader import fed_inputs, read_graph
 from ._support import type_name
 
 _PROVIDER = "CPUExecutionProvider"
+_GUESSED_SIZE = 64  # Survives the five or six halvings of most networks.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,12 @@ class _Input:
             check_size(self.fixed_sizes, self.dtype)
         except ValueError as error:
             raise ValueError(f"input {self.name!r}: {error}") from None
+
+    def example(self) -> Array:
+        """Zeros that take no memory, in a shape that fits."""
+        guesses = [1] + [_GUESSED_SIZE] * len(self.shape)
+        shape = [size if isinstance(size, int) else guesses[axis] for axis, size in enumerate(self.shape)]
+        return np.broadcast_to(np.zeros((), self.dtype), shape)
 
     def fits(self, shape: Sequence[int]) -> bool:
         if shape == self.shape or not self.has_rank:
@@ -126,8 +133,16 @@ class InferenceSession:
         self._output_indices = {output.name: index for index, output in enumerate(self._outputs)}
         del model  # It holds a copy of every weight.
         self._runner = Runner(graph)
-        if all(wanted.is_fixed for wanted in self._inputs):
-            self._runner.check([np.broadcast_to(np.zeros((), x.dtype), x.fixed_sizes) for x in self._inputs])
+        if all(wanted.has_rank for wanted in self._inputs):
+            self._check()
+
+    def _check(self) -> None:
+        """Plans a run. Where sizes had to be guessed, only a wrong type is sure to be the model's fault."""
+        try:
+            self._runner.check([wanted.example() for wanted in self._inputs])
+        except ValueError as error:
+            if all(wanted.is_fixed for wanted in self._inputs) or isinstance(error.__cause__, TypeError):
+                raise
 
     def get_inputs(self) -> list[NodeArg]:
         return [wanted.described for wanted in self._inputs]

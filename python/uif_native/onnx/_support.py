@@ -129,7 +129,8 @@ def _node_problems(node: onnx.NodeProto, opset: int, used: set[str], graph: onnx
         elif code is not None and code not in _TYPES:
             yield f"type {type_name(code)}"
         elif operator and name in operator.choices and value not in operator.choices[name]:
-            yield f"{op} with {name}={value!r}"
+            fix = ": call model.eval() before exporting" if name == "training_mode" else ""
+            yield f"{op} with {name}={value!r}{fix}"
     if operator and operator.outputs is not None:
         for index, output in enumerate(used_outputs(node, used)):
             if output and index >= operator.outputs:

@@ -93,7 +93,10 @@ def gather(b: Builder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, x.rank)
     shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     if indices.is_constant and indices.size == 1:
-        index = range(x.shape[axis])[indices.value.item()]
+        index, size = indices.value.item(), x.shape[axis]
+        if not -size <= index < size:
+            raise ValueError(f"index {index} is out of range for axis {axis}, of size {size}")
+        index %= size
         return b.reshape(x.sliced(axis, index, index + 1), shape)
     return b.glue(lambda values, at: np.take(values, at, axis), [x, indices], b.empty(shape, x.dtype))
 
@@ -128,6 +131,8 @@ def scatter_at(b: Builder, x: Tensor, indices: Tensor, updates: Tensor, *, reduc
 
 @operator("Tile", static=["repeats"])
 def tile(b: Builder, x: Tensor, repeats: Sequence[int]) -> Tensor:
+    if len(repeats) != x.rank:
+        raise ValueError(f"repeats={list(repeats)} must have {x.rank} entries")
     pairs = list(zip(repeats, x.shape, strict=True))
     spaced = b.reshape(x, [length for size in x.shape for length in (1, size)])
     repeated = spaced.broadcast(tuple(itertools.chain.from_iterable(pairs)))

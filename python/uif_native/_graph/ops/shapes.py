@@ -61,6 +61,8 @@ def count(b: Builder, start: float, limit: float, delta: float) -> Tensor:
 
 @operator("Reshape", static=["shape"])
 def reshape(b: Builder, x: Tensor, shape: Sequence[int], *, allowzero: int = 0) -> Tensor:
+    if not allowzero and 0 in shape[x.rank :]:
+        raise ValueError(f"a 0 in {list(shape)} copies the size of an axis that the input lacks")
     sizes = [x.shape[axis] if size == 0 and not allowzero else size for axis, size in enumerate(shape)]
     if sizes.count(-1) == 1 and 0 not in sizes and x.size % math.prod(sizes) == 0:
         sizes[sizes.index(-1)] = x.size // -math.prod(sizes)
@@ -127,8 +129,10 @@ def take_slice(
     axes: Sequence[int] | None = None,
     steps: Sequence[int] | None = None,
 ) -> Tensor:
-    ranges = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
-    for given, start, end, step in ranges:
+    axes, steps = axes or list(range(len(starts))), steps or [1] * len(starts)
+    if not len(axes) == len(starts) == len(ends) == len(steps):
+        raise ValueError(f"{starts=}, {ends=}, {axes=} and {steps=} must be equally long")
+    for given, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = normalize_axis(given, x.rank)
         # Going backwards from before the beginning, ONNX starts at the first element; Python takes none.
         x = x.sliced(axis, max(start, -x.shape[axis]), end, step)
