@@ -62,6 +62,28 @@ def test_top_classes(capsys, tmp_path, name, content):
     assert run(capsys, *arguments).splitlines()[2].split()[1:] == [str(best), "abcdef"[best]]
 
 
+def test_labels_go_to_the_output_that_they_fit(capsys, tmp_path):
+    onnx.save(model("(float[1,3] x) => (float[] x, float[] y)", "y = MatMul(x, w)", w=np.eye(3, 2)), "m.onnx")
+    np.save("x.npy", np.float32([[1, 2, 3]]))
+    (tmp_path / "labels.txt").write_text("cat\ndog")
+    (report,) = json.loads(run(capsys, "m.onnx", "x.npy", "--labels", "labels.txt", "--json"))["runs"]
+    assert [output["top"][0][0]["label"] for output in report["outputs"]] == [None, "dog"]
+
+
+@pytest.mark.parametrize(
+    ("declared", "shape"),
+    [
+        ("N,H,W,3", [1, 4, 6, 3]),
+        ("N,C,H,W", [1, 3, 4, 6]),
+        ("N,C,9,9", [1, 3, 9, 9]),
+        ("N,H,9,1", [1, 4, 9, 1]),
+    ],
+)
+def test_random_data_is_laid_out_as_the_model_says(capsys, declared, shape):
+    onnx.save(model(f"(float[{declared}] x) => (float[] y)", "y = Identity(x)"), "m.onnx")
+    assert f"random data of shape {shape}" in run(capsys, "m.onnx", "--size", "4x6")
+
+
 def test_several_files_are_joined_into_a_batch(capsys):
     x = np.load("x.npy")
     np.save("other.npy", np.asfortranarray(-x[0]).astype(">f8"))

@@ -112,12 +112,7 @@ def main(args: argparse.Namespace) -> int:
         "variant": uif.variant(),
         "threads": uif.get_num_threads(),
         "runs": [
-            {
-                "inputs": run.descriptions,
-                "outputs": [
-                    results.summarize(*pair, args.top, labels) for pair in zip(names, arrays, strict=True)
-                ],
-            }
+            {"inputs": run.descriptions, "outputs": results.summarize(names, arrays, args.top, labels)}
             for run, arrays in zip(runs, outputs, strict=True)
         ],
     }

@@ -53,9 +53,12 @@ def _read(path: Path, wanted: _Input, options: argparse.Namespace) -> tuple[Arra
 
 
 def _random(wanted: _Input, size: list[int] | None) -> tuple[Array, str]:
-    """Sizes that may vary are 1 for the batch, and the image size for the last two."""
+    """Sizes that may vary are 1 for the batch, and as for an image if there are four axes."""
     height, width = ((size or [224]) * 2)[:2]
-    defaults = [1, 3, height, width] if len(wanted.shape) == 4 else [1]
+    defaults = [1]
+    if len(wanted.shape) == 4:
+        channels_last = not isinstance(wanted.shape[1], int) and wanted.shape[3] in range(1, 5)
+        defaults += [height, width, 3] if channels_last else [3, height, width]
     if not wanted.has_rank or not all(isinstance(x, int) for x in wanted.shape[len(defaults) :]):
         raise ValueError(
             f"input {wanted.name!r} has no fixed shape ({list(wanted.shape)}): give a .npy file for it"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import zipfile
 from collections.abc import Callable, Sequence
@@ -49,7 +50,7 @@ def _top_classes(scores: Array, count: int, labels: Sequence[str] | None) -> lis
     ]
 
 
-def summarize(name: str, array: Array, count: int, labels: Sequence[str] | None) -> dict[str, Any]:
+def _summary(name: str, array: Array, count: int, labels: Sequence[str] | None) -> dict[str, Any]:
     """An output of shape (batch, classes), with any further axes of size one, also gets its top classes."""
     finite = array[np.isfinite(array)]
     summary: dict[str, Any] = {
@@ -63,10 +64,21 @@ def summarize(name: str, array: Array, count: int, labels: Sequence[str] | None)
     rows = np.atleast_2d(array)
     classes = rows.shape[1]
     if array.dtype.kind == "f" and classes > 1 and 0 < finite.size == array.size == len(rows) * classes:
-        if labels is not None and len(labels) != classes:
-            raise ValueError(f"output {name!r} has {classes} classes, but --labels has {len(labels)} names")
-        summary["top"] = [_top_classes(row, count, labels) for row in rows.reshape(-1, classes)]
+        fitting = labels if labels and len(labels) == classes else None
+        summary["top"] = [_top_classes(row, count, fitting) for row in rows.reshape(-1, classes)]
     return summary
+
+
+def summarize(
+    names: Sequence[str], arrays: Sequence[Array], count: int, labels: Sequence[str] | None
+) -> list[dict[str, Any]]:
+    """`labels` name the classes of each output that has as many: another may be an embedding."""
+    summaries = [_summary(name, array, count, labels) for name, array in zip(names, arrays, strict=True)]
+    classes = {x["name"]: math.prod(x["shape"]) // len(x["top"]) for x in summaries if "top" in x}
+    if labels is not None and classes and len(labels) not in classes.values():
+        found = " and ".join(f"output {name!r} has {size} classes" for name, size in classes.items())
+        raise ValueError(f"{found}, but --labels has {len(labels)} names")
+    return summaries
 
 
 def format_run(run: dict[str, Any]) -> str:
