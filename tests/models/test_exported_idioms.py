@@ -49,6 +49,7 @@ def test_heads(head):
 
 @pytest.mark.filterwarnings("ignore")
 def test_adaptive_pooling_to_a_size_that_does_not_divide():
+    pytest.importorskip("onnxscript")
     module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.AdaptiveAvgPool2d(7)).eval()
     example = (torch.from_numpy(normal(*nets.IMAGE)),)
     program = torch.onnx.export(module, example, input_names=["x"], verbose=False)
