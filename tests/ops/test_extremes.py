@@ -65,7 +65,7 @@ def test_channels_first_pointwise(rng, variant, threads, channels, filters):
     [
         ("(1, 16, 700), (65536, 8, 1), (1, 65536, 700)", "uif.conv1d(a, b, groups=2, out=out)"),
         ("(1, 1), (1, 20_000_000), (1, 20_000_000)", "uif.gemm(a, b, alpha=2, out=out)"),
-        ("(1, 8, 20_100), (8, 8, 20_001), (1, 8, 100)", "uif.conv1d(a, b, algorithm='winograd', out=out)"),
+        ("(1, 8, 10_400), (16, 8, 10_001), (1, 16, 400)", "uif.conv1d(a, b, algorithm='winograd', out=out)"),
     ],
     ids=["wide groups", "wide product", "long kernel"],
 )
