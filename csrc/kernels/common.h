@@ -148,7 +148,11 @@ struct FirstLanes {
   UIF_INLINE void store(typename V::Scalar* p, typename V::Reg v) const { V::store_first(p, v, count); }
   template <class T>
   UIF_INLINE typename V::Reg load(const T* p) const {
-    return load_first_by_copy<V>(p, count);
+    if constexpr (V::kHasMasks && sizeof(T) == 1) {
+      return V::load_first(p, count);
+    } else {
+      return load_first_by_copy<V>(p, count);
+    }
   }
   template <class T>
   UIF_INLINE void store(T* p, typename V::Reg v) const {
@@ -163,6 +167,9 @@ UIF_INLINE void for_each_vector(int64_t count, Body body) {
   for (; i + V::kLanes <= count; i += V::kLanes) body(i, WholeVector<V>{});
   if (i < count) body(i, FirstLanes<V>{count - i});
 }
+
+// store_bytes takes nothing larger.
+constexpr float kLargestStep = 512;
 
 // A NaN in x comes through.
 template <class V>

@@ -62,18 +62,18 @@ void dequantize(const Rows& rows, Quantization q) {
                                   [&](auto x) UIF_LAMBDA { return V::mul(V::sub(x, zero_point), scale); });
 }
 
-template <class V, bool Signed, bool Divides>
-UIF_INLINE void quantize_rows(const Rows& rows, Quantization q) {
+template <class V, bool Divides>
+void quantize_rows(const Rows& rows, float step, ByteFormat format) {
   constexpr int kBlock = 4 * V::kLanes;
-  const auto scale = V::broadcast(q.scale);
+  const auto scale = V::broadcast(step);
   const auto quantize_block = [&](const float* from, byte* to) UIF_LAMBDA {
     typename V::Reg x[4];
     UIF_UNROLL
     for (int i = 0; i < 4; ++i) {
       x[i] = V::load(from + i * V::kLanes);
-      x[i] = V::min(V::broadcast(512), Divides ? V::div(x[i], scale) : x[i]);
+      x[i] = V::min(V::broadcast(kLargestStep), Divides ? V::div(x[i], scale) : x[i]);
     }
-    V::template store_bytes<Signed>(to, x, static_cast<int16_t>(q.zero_point));
+    V::store_bytes(to, x, format);
   };
   for_each_row<float, byte>(rows, [&](const float* from, byte* to, int64_t count) UIF_LAMBDA {
     if (count < kBlock) {
@@ -90,7 +90,8 @@ UIF_INLINE void quantize_rows(const Rows& rows, Quantization q) {
 
 template <class V, bool Signed>
 void quantize(const Rows& rows, Quantization q) {
-  q.scale == 1 ? quantize_rows<V, Signed, false>(rows, q) : quantize_rows<V, Signed, true>(rows, q);
+  (q.scale == 1 ? quantize_rows<V, false> : quantize_rows<V, true>)(rows, q.scale,
+                                                                    byte_format(Signed, q.zero_point));
 }
 
 template <class From, class To>

@@ -22,6 +22,7 @@ void install_arithmetic(KernelTable& table) {
                activate_float64};
   table.depthwise_bytes[0] = depthwise<F32, int8_t>;
   table.depthwise_bytes[1] = depthwise<F32, uint8_t>;
+  if constexpr (F32::kLanes >= 8) table.narrow_groups = depthwise<F32, float, true>;
   install_winograd<F32>(table.winograd);
   install_conversions<F32>(table.copy);
   install_tensor_kernels<F32>(table.tensor);

@@ -14,8 +14,9 @@ class Tiler {
     // The columns after the last whole panel take a pass of their own, with tiles of their own height.
     const int64_t rest = s.columns % (s.panel_vectors * kLanes), whole = s.columns - rest;
     const Tiler panels(s, 0, whole), last(s, whole, rest);
-    // Repeats whose B is in the cache may as well go one kind of tile at a time.
-    const int64_t at_once = is_bare(s) && !s.next_b && rest % kLanes == 0 ? s.repeats : 1;
+    const bool is_one_grid =
+        (whole == 0 || rest == 0) && rest % kLanes == 0 && panels.taller_ + last.taller_ == 0;
+    const int64_t at_once = is_bare(s) && is_one_grid ? s.repeats : 1;
     for (int64_t i = 0; i < s.repeats; i += at_once) {
       if (whole > 0) panels.cover(i, at_once);
       if (rest > 0) last.cover(i, at_once);
@@ -70,7 +71,7 @@ class Tiler {
 
   UIF_INLINE void cover(int64_t repeat, int64_t repeats) const {
     const Strip& s = s_;
-    byte* const c = s.c + repeat * s.c_repeat_stride + column_ * kSumSize;
+    byte* const c = s.c + repeat * s.c_repeat_stride + column_ * result_size<P>(s);
     // Without a residual that pointer is never read; it only keeps the arithmetic defined.
     const bool has_residual = s.epilogue && s.epilogue->residual;
     TileGrid t{0,
@@ -112,7 +113,7 @@ class Tiler {
     const int64_t columns = wide * kBest * kLanes;
     t.column += columns, t.across = single;
     t.b += wide * s.panel_stride;
-    t.c += columns * kSumSize, t.residual += columns * kSumSize;
+    t.c += columns * result_size<P>(s), t.residual += columns * kSumSize;
     ahead.start += lesser(wide, ahead.moves) * ahead.across;
     run(rows, kBest, s, t, ahead);
   }
@@ -148,7 +149,7 @@ class Tiler {
                                       const Prefetch& ahead) {
     constexpr int kStride = kMaxPanelVectors * kLanes * kSumSize;
     alignas(64) byte buffer[kMaxTileRows * kStride];
-    const int64_t bytes = columns * kSumSize;
+    const int64_t bytes = columns * kSumSize, result_bytes = columns * result_size<P>(s);
     const bool has_residual = s.epilogue && s.epilogue->residual;
     TileGrid t{grid.row, grid.column, 1, 1, grid.a, grid.b, buffer, kStride, buffer, kStride, 1};
     for (int64_t first = 0; first < grid.down * rows; first += rows, t.row += rows) {
@@ -158,8 +159,10 @@ class Tiler {
                                         grid.residual + (first + i) * grid.residual_stride, bytes);
       }
       run(rows, static_cast<int>(columns / kLanes) + 1, s, t, ahead);
-      for (int i = 0; i < rows; ++i)
-        copy_few<kStride / 2, kSumSize>(grid.c + (first + i) * grid.c_stride, buffer + i * kStride, bytes);
+      for (int i = 0; i < rows; ++i) {
+        copy_few<kStride / 2, kSumsAreIntegers<P> ? 1 : kSumSize>(grid.c + (first + i) * grid.c_stride,
+                                                                  buffer + i * kStride, result_bytes);
+      }
     }
   }
 

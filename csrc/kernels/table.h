@@ -9,6 +9,16 @@ namespace uif::kernels {
 
 using std::byte;
 
+// Whole numbers become bytes by adding `offset`, saturating to int8 and flipping some bits.
+struct ByteFormat {
+  std::int16_t offset;
+  std::uint8_t flip;
+};
+static constexpr ByteFormat byte_format(bool is_signed, std::int32_t zero_point) {
+  return {static_cast<std::int16_t>(zero_point - (is_signed ? 0 : 128)),
+          is_signed ? std::uint8_t{0} : std::uint8_t{0x80}};
+}
+
 // Turns a sum into clamp(sum * scale + bias + residual * residual_scale); a null term is left out.
 // The arrays hold the result's type. `scale` and `bias` are readable up to a whole number of vectors.
 struct Epilogue {
@@ -22,6 +32,8 @@ struct Epilogue {
   // Only for the micro-kernel.
   const byte* row_bias;
   bool one_scale;  // `scale` holds one tile's width, kMaxTileVectors, of the same value
+  bool to_bytes;   // with integer sums: results are rounded, and stored in this format
+  ByteFormat format;
 };
 
 // C[rows, columns] = partial + sum over taps and steps of A * B.
@@ -50,7 +62,7 @@ struct Strip {
 
   // Hints that the sums, or the rows of a one-tap A, are worth prefetching.
   bool far_sums = false, far_rows = false;
-  // Further products of the same shape, with neither partial sums nor an epilogue.
+  // Further products of the same shape, one after another, with neither partial sums nor an epilogue.
   int64_t repeats = 1, a_repeat_stride = 0, b_repeat_stride = 0, c_repeat_stride = 0;
 };
 using Multiply = void (*)(const Strip&);
@@ -101,16 +113,18 @@ struct FewRows {
   int64_t c_stride;
 };
 
-// One output row of a depthwise convolution. Taps that fall outside the input are skipped.
-struct DepthwiseRow {
+// One output row of a depthwise convolution, or two. Taps that fall outside the input are skipped.
+struct DepthwiseRows {
   const byte* const* input_rows;  // one for each kernel row; null outside the input
+  bool is_pair;  // the second row's inputs begin `stride` entries later, which is at most `kernel_rows`
+  int group;     // channels a group, for KernelTable::narrow_groups
   int64_t kernel_rows, kernel_width, stride, dilation;
   int64_t input_width, input_stride;
   int64_t first_column;  // under the first output's first tap; negative in the padding
   int64_t width, channels;
-  const byte* weights;  // [vector of channels][tap][lane]
+  const byte* weights;  // [vector of channels][tap][channel of the group][lane]
   byte* out;
-  int64_t out_stride;
+  int64_t out_stride, out_row_stride, residual_row_stride;
   const Epilogue* epilogue;
   float zero_point;  // of 8-bit input
   bool far_input;    // a hint to prefetch it; its pixels are then dense
@@ -120,7 +134,7 @@ struct FloatKernels {
   Engine engine;
   void (*by_columns)(const FewRows&);  // B has contiguous columns, b_stride apart
   void (*by_rows)(const FewRows&);     // B has contiguous rows
-  void (*depthwise)(const DepthwiseRow&);
+  void (*depthwise)(const DepthwiseRows&);
   // In place, on `rows` rows of `count` contiguous elements.
   void (*activate)(const Activation&, byte* data, int64_t stride, int64_t rows, int64_t count);
 };
@@ -138,6 +152,7 @@ struct WinogradRow {
   int64_t top, bottom, left, right;  // the image's bounds, counted from that corner
   byte* planes;                      // channels are padded to a whole number of vectors
   int64_t plane_stride, tile_stride;
+  bool is_far;  // a hint to prefetch the pixels
 };
 
 struct WinogradKernels {
@@ -177,7 +192,9 @@ struct KernelTable {
   Engine bf16;      // pairs of bfloat16
   WinogradKernels winograd[kWinogradForms];
   // Straight from i8 and u8, which pays for kernels of 3x3 and less.
-  void (*depthwise_bytes[2])(const DepthwiseRow&);
+  void (*depthwise_bytes[2])(const DepthwiseRows&);
+  // float32 groups of 2, 4, and so on up to half a vector of channels, and as many filters. May be null.
+  void (*narrow_groups)(const DepthwiseRows&);
   CopyKernels copy;
   TensorKernels tensor;
 };

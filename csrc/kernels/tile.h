@@ -75,6 +75,49 @@ UIF_INLINE void add_terms(typename V::Reg (&x)[Rows][Width], const Epilogue& e, 
   }
 }
 
+// Four vectors are packed at a time, whichever rows they are in.
+template <class V, int Rows, int Width>
+UIF_INLINE void store_tile_as_bytes(const typename V::Reg (&x)[Rows][Width], byte* c, int64_t stride,
+                                    ByteFormat format) {
+  constexpr int kCount = Rows * Width, kRun = Width % 4 == 0 ? 4 : Width % 2 == 0 ? 2 : 1;
+  UIF_UNROLL
+  for (int first = 0; first < kCount; first += 4) {
+    typename V::Reg four[4];
+    UIF_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      const int i = lesser(first + j, kCount - 1);
+      four[j] = V::min(V::broadcast(kLargestStep), x[i / Width][i % Width]);
+    }
+    byte bytes[4 * V::kLanes];
+    V::store_bytes(bytes, four, format);
+    UIF_UNROLL
+    for (int j = 0; j < 4; j += kRun) {
+      const int i = first + j;
+      if (i < kCount)
+        memcpy(c + i / Width * stride + i % Width * V::kLanes, bytes + j * V::kLanes, kRun * V::kLanes);
+    }
+  }
+}
+
+template <int Rows, int Bytes>
+UIF_INLINE void prefetch_tile(const byte* row, int64_t stride) {
+  UIF_UNROLL
+  for (int i = 0; i < Rows; ++i, row += stride) {
+    UIF_OPAQUE(row);
+    UIF_UNROLL
+    for (int line = 0; line < Bytes; line += 64) UIF_PREFETCH(row + line);
+  }
+}
+
+template <class P>
+constexpr bool kSumsAreIntegers = typename P::Sums::Scalar{1} / 2 == 0;
+
+// The bytes that each result takes.
+template <class P>
+UIF_INLINE int64_t result_size(const Strip& s) {
+  return kSumsAreIntegers<P> && s.epilogue && s.epilogue->to_bytes ? 1 : sizeof(typename P::Sums::Scalar);
+}
+
 constexpr int kUnroll = 4;
 
 // A short tile can fetch a whole panel as it goes; tall ones have loads to spare for half of one.
@@ -192,6 +235,7 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   const Epilogue* const e = s.epilogue;
   const bool is_simple =
       sizeof(typename P::A) >= 4 && e && !s.partial && !e->scale && !e->residual && !e->row_bias;
+  const int64_t c_size = result_size<P>(s);
   const byte* const bias = is_simple ? e->bias : nullptr;
   const Taps taps{s.tap_offsets, s.tap_offsets + s.taps, s.steps, s.b_stride, s.panel_stride};
   const Result low = static_cast<Result>(e ? e->low : 0), high = static_cast<Result>(e ? e->high : 0);
@@ -206,20 +250,25 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
     const int64_t first_offset = t.column * int64_t{sizeof(Sum)};
 
     for (int64_t offset = first_offset; offset < first_offset + t.across * kTileBytes;
-         offset += kTileBytes, c += kTileBytes) {
+         offset += kTileBytes, c += kWidth * Sums::kLanes * c_size) {
+      const byte* const partial = s.partial ? s.partial + row * s.partial_stride + offset : nullptr;
+      const byte* const residual = t.residual + down * Rows * t.residual_stride + (offset - first_offset);
       if (s.far_sums) {
-        const byte* sums = s.partial ? s.partial + row * s.partial_stride + offset : c;
-        UIF_UNROLL
-        for (int i = 0; i < Rows; ++i, sums += s.partial ? s.partial_stride : t.c_stride) {
-          UIF_UNROLL
-          for (int line = 0; line < kTileBytes; line += 64) UIF_PREFETCH(sums + line);
-        }
+        if (partial)
+          prefetch_tile<Rows, kTileBytes>(partial, s.partial_stride);
+        else
+          prefetch_tile<Rows, kTileBytes>(c, t.c_stride);
+        if (t.residual_stride && residual != c) prefetch_tile<Rows, kTileBytes>(residual, t.residual_stride);
       }
       typename Sums::Reg sums[Rows][kWidth];
       if (bias) {
         for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA {
           sums[i][v] = Sums::load(as<Sum>(bias + offset) + v * Sums::kLanes);
         });
+      } else if (kSumsAreIntegers<P> && partial) {
+        for_each_place<Sums, Rows, kWidth>(partial, s.partial_stride,
+                                           [&](int i, int v, const Sum* p)
+                                               UIF_LAMBDA { sums[i][v] = Sums::load(p); });
       } else {
         for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA {
           sums[i][v] = Sums::zero();
@@ -230,8 +279,9 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
       b += Panels * taps.panel_stride;
       if (offset - first_offset < ahead.moves * kTileBytes) prefetch += Panels * ahead.across;
 
-      if (s.partial) {
-        for_each_place<Sums, Rows, kWidth>(s.partial + row * s.partial_stride + offset, s.partial_stride,
+      // Floats err less if each block is summed by itself.
+      if (!kSumsAreIntegers<P> && partial) {
+        for_each_place<Sums, Rows, kWidth>(partial, s.partial_stride,
                                            [&](int i, int v, const Sum* p) UIF_LAMBDA {
                                              sums[i][v] = Sums::add(sums[i][v], Sums::load(p));
                                            });
@@ -243,16 +293,19 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
       }
       typename Results::Reg x[Rows][kWidth];
       for_each_register<Rows, kWidth>([&](int i, int v) UIF_LAMBDA { x[i][v] = P::result(sums[i][v]); });
-      if (!is_simple)
-        add_terms<Results>(x, *e, row, offset,
-                           t.residual + down * Rows * t.residual_stride + (offset - first_offset),
-                           t.residual_stride);
+      if (!is_simple) add_terms<Results>(x, *e, row, offset, residual, t.residual_stride);
       if (e->has_low)
         for_each_register<Rows, kWidth>(
             [&](int i, int v) UIF_LAMBDA { x[i][v] = Results::max(Results::broadcast(low), x[i][v]); });
       if (e->has_high)
         for_each_register<Rows, kWidth>(
             [&](int i, int v) UIF_LAMBDA { x[i][v] = Results::min(Results::broadcast(high), x[i][v]); });
+      if constexpr (kSumsAreIntegers<P>) {
+        if (c_size == 1) {
+          store_tile_as_bytes<Results>(x, c, t.c_stride, e->format);
+          continue;
+        }
+      }
       for_each_place<Results, Rows, kWidth>(
           c, t.c_stride, [&](int i, int v, Result* p) UIF_LAMBDA { Results::store(p, x[i][v]); });
     }

@@ -67,6 +67,16 @@ struct Form {
   static constexpr int kOutputs = Outputs, kTaps = Taps, kPoints = Outputs + Taps - 1;
 };
 
+template <int Rows, int Columns>
+UIF_INLINE void prefetch_pixels(const byte* row, int64_t row_stride, int64_t pixel_stride) {
+  UIF_UNROLL
+  for (int i = 0; i < Rows; ++i, row += row_stride) {
+    UIF_OPAQUE(row);
+    UIF_UNROLL
+    for (int j = 0; j < Columns; ++j) UIF_PREFETCH(row + j * pixel_stride);
+  }
+}
+
 // Transforms one vector of one tile. Bit i of `rows` and `columns` says that they are inside the image.
 template <class V, int Height, int Width, bool Edge, class Access>
 UIF_INLINE void vector_to_planes(const byte* row, int64_t row_stride, int64_t pixel_stride, unsigned rows,
@@ -106,14 +116,22 @@ UIF_INLINE void vector_to_planes(const byte* row, int64_t row_stride, int64_t pi
 template <class V, int Height, int Width, class Access>
 UIF_NOINLINE void channels_to_planes(const WinogradRow& row, int step, int64_t begin, int64_t end,
                                      Access access) {
+  // About as many rows and columns of each tile are in no earlier one.
+  constexpr int kNewRows = Height - Height / 3, kNewColumns = Width - Width / 3;
   const WinogradRow w = row;
   const unsigned rows = inside_mask(w.top, w.bottom, Height);
   for (int64_t t = 0; t < w.tiles; ++t) {
     const byte* pixels = w.pixels + t * step * w.pixel_stride;
     byte* planes = w.planes + t * w.tile_stride;
     const int64_t left = w.left - t * step, right = w.right - t * step;
+    const byte* next = pixels + ((Height - kNewRows) * w.row_stride + Width * w.pixel_stride);
+    const auto fetch_next = [&](int64_t c) UIF_LAMBDA {
+      if (w.is_far && c % 64 == 0)
+        prefetch_pixels<kNewRows, kNewColumns>(next + c, w.row_stride, w.pixel_stride);
+    };
     if (Access::kWhole && rows + 1 == 1u << Height && left <= 0 && right >= Width) {
       for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
+        fetch_next(c);
         vector_to_planes<V, Height, Width, false>(pixels + c, w.row_stride, w.pixel_stride, 0, 0, planes + c,
                                                   w.plane_stride, access);
       }
@@ -121,6 +139,7 @@ UIF_NOINLINE void channels_to_planes(const WinogradRow& row, int step, int64_t b
     }
     const unsigned columns = inside_mask(left, right, Width);
     for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
+      fetch_next(c);
       vector_to_planes<V, Height, Width, true>(pixels + c, w.row_stride, w.pixel_stride, rows, columns,
                                                planes + c, w.plane_stride, access);
     }
@@ -151,6 +170,14 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
   for (int64_t t = first; t < last; ++t) {
     const int64_t x = t * W::kOutputs, columns = w.right - x;
     for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
+      if (Whole && w.is_far && c % 64 == 0) {
+        const int64_t next = x + W::kOutputs;
+        prefetch_pixels<H::kOutputs, W::kOutputs>(w.pixels + next * w.pixel_stride + c, w.row_stride,
+                                                  w.pixel_stride);
+        if (e.residual && e.residual != w.pixels)
+          prefetch_pixels<H::kOutputs, W::kOutputs>(e.residual + next * e.residual_stride + c,
+                                                    residual_row_stride, e.residual_stride);
+      }
       Reg down[H::kOutputs][W::kPoints];
       const byte* plane = w.planes + t * w.tile_stride + c;
       UIF_UNROLL

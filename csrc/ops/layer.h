@@ -38,7 +38,7 @@ struct Plan {
     std::string algorithm;
     double cycles;  // estimated, on one core
   };
-  std::string algorithm;  // "pointwise", "indirect", "few_channels", "depthwise" or "winograd"
+  std::string algorithm;  // docs/architecture.md lists the names
   std::string detail;     // such as "F(4x4,3x3)"
   std::string reason;
   std::vector<Candidate> candidates;

@@ -42,7 +42,8 @@ Matmul folded(Matmul call) {
   return call;
 }
 
-bool is_small(const Matmul& call) { return std::max({call.m, call.k, call.n}) <= 64; }
+constexpr int64_t kSmallSide = 64;
+bool is_small(const Matmul& call) { return std::max({call.m, call.k, call.n}) <= kSmallSide; }
 
 // A result narrower than half a vector wastes most lanes; its transpose has few rows instead.
 bool is_better_transposed(const Matmul& call, const Engine& engine) {
@@ -126,15 +127,29 @@ bool multiply_at_once(const KernelTable& table, const Matmul& call) {
   const auto is_dense = [&](const Matrix& x) {
     return x.type == engine.sum && x.column_stride == size_of(x.type);
   };
-  if (!is_small(call) || call.n & (engine.lanes - 1) || !call.batch.empty() || !is_dense(call.a) ||
-      !is_dense(call.b) || !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
+  if (!is_small(call) || !call.batch.empty() || !is_dense(call.a) || !is_dense(call.b) ||
+      !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
       call.activation.kind != ActivationKind::none) {
     return false;
   }
-  const int64_t tap = 0, width = best_panel_width(engine, call.n);
-  engine.multiply({call.m, call.n, call.a.data, call.a.row_stride, nullptr, &tap, 1, call.k, call.b.data,
-                   call.b.row_stride, width * call.b.column_stride, static_cast<int>(width / engine.lanes),
-                   nullptr, nullptr, 0, call.out.data, call.out.row_stride, nullptr});
+  const int64_t size = size_of(engine.sum), lanes = engine.lanes, whole = call.n & -lanes;
+  const auto multiply = [&](const byte* b, int64_t b_stride, int64_t first, int64_t columns) {
+    const int64_t tap = 0, width = best_panel_width(engine, columns);
+    engine.multiply({call.m, columns, call.a.data, call.a.row_stride, nullptr, &tap, 1, call.k, b, b_stride,
+                     width * size, static_cast<int>(width / lanes), nullptr, nullptr, 0,
+                     call.out.data + first * size, call.out.row_stride, nullptr});
+  };
+  if (whole > 0) {
+    multiply(call.b.data, call.b.row_stride, 0, whole);
+    // The last vector steps back to fit, and so computes some columns twice.
+    if (whole < call.n)
+      multiply(call.b.data + (call.n - lanes) * size, call.b.row_stride, call.n - lanes, lanes);
+    return true;
+  }
+  alignas(kCacheLine) byte padded[kSmallSide * kCacheLine];
+  std::memset(padded, 0, static_cast<size_t>(call.k * kCacheLine));
+  table.copy.move({call.b.data, call.b.row_stride, padded, kCacheLine, call.k, call.n * size}, 1, 0, 0);
+  multiply(padded, kCacheLine, 0, call.n);
   return true;
 }
 

@@ -100,9 +100,11 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
   if (finish.folds_scale_) out_.quantization.scale = 1;
   const DType type = finish.type_;
   const bool even = needs & kEvenPixels;
-  // Exact sums take their residual afterwards, so they must not overwrite it.
   const bool same_memory = residual.data == out.data;
-  if (!make_usable(target_, type, even) || (finish.exact_ && same_memory))
+  const bool to_bytes =
+      even && finish.converts_ && finish.folds_scale_ && make_usable(target_, out.type, even);
+  // Exact sums take their residual afterwards, so they must not overwrite it.
+  if ((!to_bytes && !make_usable(target_, type, even)) || (finish.exact_ && same_memory))
     target_ = take_like(out, type, scratch);
   if (residual.data && !finish.exact_ &&
       (!make_usable(residual_, type, even) || (needs & kResidualKept && same_memory))) {
@@ -112,6 +114,8 @@ Output::Output(const Finish& finish, const View& out, const View& residual, int6
 
   epilogue_ = shifted(finish.epilogue_, first_column * size_of(type));
   if (epilogue_.row_bias) epilogue_.row_bias += first_row * size_of(type);
+  epilogue_.to_bytes = to_bytes;
+  epilogue_.format = kernels::byte_format(out.type == DType::i8, out.quantization.zero_point);
   epilogue_.residual = residual_.data;
   epilogue_.residual_stride = residual_.strides[kWidth];
   if (finish.exact_) {

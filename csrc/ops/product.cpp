@@ -175,7 +175,7 @@ class RightBlocks {
 
 struct Target {
   byte* c;
-  int64_t stride;
+  int64_t stride, size;
   const kernels::Epilogue* epilogue;
   const byte* start;  // one row that every row's sums begin from, or null
 };
@@ -201,7 +201,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
   Strip strip;
   strip.rows = left.rows;
   const bool tall = left.rows * depth.longest() * 4 > runtime::caches().l2;
-  strip.far_sums = tall && depth.longest() >= 64;
+  strip.far_sums = (tall && depth.longest() >= 64) || left.has_far_results;
   strip.far_rows = (tall || left.is_far) && !left.row_offsets;
   strip.panel_vectors = static_cast<int>(layout.width / engine.lanes);
   for (int64_t i = 0; i < depth.count(); ++i) {
@@ -212,7 +212,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
       strip.columns = std::min(width, b.limit(first) - first);
       b.select(block, first, strip.columns, strip);
       strip.next_b = nullptr;
-      if (b.is_read_as_packed()) {
+      if (b.is_read_as_packed() && !blocking.streams) {
         if (first + width < right.columns) {
           strip.next_b = b.packed_address(block, first + width);
         } else if (!last) {
@@ -224,7 +224,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
       const bool continues = i > 0 || right.spills;
       strip.partial = continues ? partial + offset : target.start ? target.start + offset : nullptr;
       strip.partial_stride = continues ? partial_stride : 0;
-      strip.c = (last ? target.c : partial) + offset;
+      strip.c = last ? target.c + first * target.size : partial + offset;
       strip.c_stride = last ? target.stride : partial_stride;
       kernels::Epilogue epilogue;
       strip.epilogue = last && target.epilogue ? &(epilogue = shifted(*target.epilogue, offset)) : nullptr;
@@ -258,11 +258,14 @@ PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, 
   const int64_t all_columns = round_up(columns, layout.width);
   PackedBlocking blocking;
   blocking.stays_cached = total_steps * b_step * all_columns <= l2 / 2;
-  // A tile's rows of A stay in L1 while panels of B pass. Few rows use B once, so long runs of it matter
-  // more.
-  const bool streams = rows <= kernels::kNarrowRows &&
-                       (layout.type == engine.b || engine.multiply_narrow[static_cast<int>(layout.type)]);
-  blocking.steps = streams ? 8192 : 2560 / a_step;
+  // A tile's rows of A stay in L1 while panels of B pass. Few rows use B up as fast as L2 can pass it on, so
+  // long runs of it matter more, and fetching it ahead would only move it twice.
+  const bool is_wide = engine.lanes * size_of(engine.sum) >= kCacheLine;
+  const bool streams = blocking.streams =
+      layout.type == engine.b
+          ? rows <= (is_wide ? 8 : kernels::kNarrowRows)
+          : rows <= kernels::kNarrowRows && engine.multiply_narrow[static_cast<int>(layout.type)];
+  blocking.steps = !streams ? 2560 / a_step : rows <= tile_rows ? 8192 : 2048;
   const int64_t steps = DepthBlocks(layout, blocking.steps).longest() + 1;
   // Two blocks of B share L2 with the task's rows: the one in use and the one being fetched.
   blocking.columns =
@@ -278,7 +281,7 @@ void column_sums(const KernelTable& table, const Engine& engine, const Right& ri
   if (!right.matrix.data) layout.run = layout.taps * layout.steps() * layout.k_group, layout.taps = 1;
   byte one{1};
   multiply_blocks(table, engine, {{&one, engine.a, 0, 0}, 1}, flat, {256, 4 * layout.width},
-                  {reinterpret_cast<byte*>(sums), 0, nullptr, nullptr});
+                  {reinterpret_cast<byte*>(sums), 0, sizeof *sums, nullptr, nullptr});
 }
 
 void multiply(const KernelTable& table, const Engine& engine, const Left& left, const Right& right,
@@ -286,8 +289,8 @@ void multiply(const KernelTable& table, const Engine& engine, const Left& left, 
   const View& view = output.target();
   const int64_t offset = output_column * size_of(engine.sum);
   const kernels::Epilogue epilogue = shifted(output.epilogue(), offset);
-  Target target{view.data + offset, view.strides[kWidth], output.wants_bare_sums() ? nullptr : &epilogue,
-                nullptr};
+  Target target{view.data + output_column * size_of(view.type), view.strides[kWidth], size_of(view.type),
+                output.wants_bare_sums() ? nullptr : &epilogue, nullptr};
   const std::int32_t zero_point =
       staged_zero_point(left.matrix.type, left.matrix.quantization.zero_point, engine.a);
   if (zero_point == 0) return multiply_blocks(table, engine, left, right, blocking, target);

@@ -16,6 +16,7 @@ struct Left {
   const int64_t* row_offsets = nullptr;
   const int64_t* tap_offsets = nullptr;
   bool is_far = false;  // part of something larger than the cache
+  bool has_far_results = false;
 };
 
 // The task's columns: packed beforehand, or else a matrix, for which `panels` gives only the layout and zero
@@ -37,6 +38,7 @@ struct Right {
 // so it must not depend on the thread count.
 struct Blocking {
   int64_t steps, columns;
+  bool streams = false;  // the next block is left to the hardware to prefetch
 };
 
 // For packed weights, and `rows` rows in all; `max_rows` is as many as a task should take at once.

@@ -227,6 +227,15 @@ std::unique_ptr<Case> grouped(Random& random, int index) {
   return layer_case(random, c);
 }
 
+std::unique_ptr<Case> narrow_groups(Random& random, int index) {
+  const int64_t channels = random.pick({2, 4, 4, 8});
+  Convolution c =
+      pick_channels(random, index, {2, 40 / channels}, {channels, channels}, {channels, channels});
+  pick_geometry(random, c, 36, {1, 3, 3, 3, 3, 5},
+                random.one_in(3) ? Spacing::none : Spacing::strides_and_dilation);
+  return layer_case(random, c);
+}
+
 std::unique_ptr<Case> depthwise(Random& random, int index) {
   Convolution c = pick_channels(random, index, {2, 37}, {1, 1}, {1, index % 4 ? 1 : 3});
   pick_geometry(random, c, 40, {1, 2, 3, 3, 3, 3, 5, 5, 7},
@@ -299,17 +308,12 @@ std::unique_ptr<Case> blocked_layers(Random& random, int index) {
 }  // namespace
 
 std::vector<Suite> layer_suites() {
-  return {{"pointwise", 92, pointwise},
-          {"linear", 115, linear},
-          {"dense", 138, dense},
-          {"few-channels", 92, few_channels},
-          {"grouped", 92, grouped},
-          {"depthwise", 230, depthwise},
-          {"transposed", 92, transposed},
-          {"winograd", 120, winograd},
-          {"winograd-pieces", 96, winograd_pieces},
-          {"small-int8", 64, small_int8},
-          {"blocked-layers", 21, blocked_layers}};
+  return {{"pointwise", 92, pointwise},   {"linear", 115, linear},
+          {"dense", 138, dense},          {"few-channels", 92, few_channels},
+          {"grouped", 92, grouped},       {"narrow-groups", 69, narrow_groups},
+          {"depthwise", 230, depthwise},  {"transposed", 92, transposed},
+          {"winograd", 120, winograd},    {"winograd-pieces", 96, winograd_pieces},
+          {"small-int8", 64, small_int8}, {"blocked-layers", 21, blocked_layers}};
 }
 
 }  // namespace uif::testing

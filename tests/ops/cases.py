@@ -113,6 +113,7 @@ def random_case(rng, kind, rank=None):
         groups = pick(1, 1, 1, 2)
     if kind == "grouped" or (kind == "transposed" and pick(True, False, False)):
         groups, inputs, outputs = pick(2, 3, 5), pick(1, 2, 4, 8, 9), pick(1, 3, 4, 8, 17)
+        outputs = pick(outputs, inputs)
 
     span = dilation * (kernel - 1) + 1
     size = rng.integers(1, (60, 19, 8)[rank - 1], rank)

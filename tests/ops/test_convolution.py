@@ -140,6 +140,7 @@ LARGE = {
     "indirect": ((2, 150, 21, 23), (140, 150, 3, 3), {"stride": 2, "padding": 1}),
     "few_channels": ((1, 3, 150, 131), (24, 3, 7, 7), {"stride": 2, "padding": 3}),
     "grouped": ((1, 64, 41, 43), (64, 8, 3, 3), {"padding": 1, "groups": 8}),
+    "narrow_groups": ((2, 44, 61, 59), (44, 4, 3, 3), {"stride": 2, "padding": 1, "groups": 11}),
     "depthwise": ((2, 70, 61, 59), (70, 1, 3, 3), {"padding": 1, "groups": 70}),
     "winograd": ((2, 50, 37, 42), (70, 50, 3, 3), {"padding": 1, "algorithm": "winograd"}),
     "winograd_deep": ((1, 400, 7, 7), (300, 400, 3, 3), {"padding": 1, "algorithm": "winograd"}),

@@ -8,7 +8,12 @@ namespace {
 
 UIF_INLINE __m256i load256(const void* p) { return _mm256_loadu_si256(static_cast<const __m256i*>(p)); }
 
-struct I32 {
+struct Machine {
+  static constexpr int kRegisters = 16;
+  static constexpr bool kHasMasks = false;
+};
+
+struct I32 : Machine {
   using Scalar = int32_t;
   using Reg = __m256i;
   static constexpr int kLanes = 8;
@@ -45,7 +50,7 @@ struct I32 {
   }
 };
 
-struct F32 {
+struct F32 : Machine {
   using Scalar = float;
   using Reg = __m256;
   static constexpr int kLanes = 8;
@@ -79,6 +84,11 @@ struct F32 {
   static UIF_INLINE Reg low_bits_as_exponent(Reg v) {
     return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(v), 23));
   }
+  static UIF_INLINE Reg spread_in_groups(Reg v, int group, int member) {
+    const __m256i firsts =
+        _mm256_and_si256(_mm256_setr_epi32(0, 1, 2, 3, 0, 1, 2, 3), I32::broadcast(-group));
+    return _mm256_permutevar_ps(v, I32::add(firsts, I32::broadcast(member)));
+  }
   static UIF_INLINE float sum(Reg v) {
     return sum_of(_mm_add_ps(_mm256_castps256_ps128(v), _mm256_extractf128_ps(v, 1)));
   }
@@ -95,19 +105,18 @@ struct F32 {
   }
   static UIF_INLINE void store(int32_t* p, Reg v) { I32::store(p, _mm256_cvtps_epi32(v)); }
   static UIF_INLINE void store(Half* p, Reg v) { store128(p, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT)); }
-  template <bool Signed>
-  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], ByteFormat format) {
     const auto words = [&](int i) UIF_LAMBDA {
       return _mm256_adds_epi16(_mm256_packs_epi32(_mm256_cvtps_epi32(v[i]), _mm256_cvtps_epi32(v[i + 1])),
-                               _mm256_set1_epi16(offset));
+                               _mm256_set1_epi16(format.offset));
     };
-    const __m256i bytes =
-        Signed ? _mm256_packs_epi16(words(0), words(2)) : _mm256_packus_epi16(words(0), words(2));
+    const __m256i bytes = _mm256_xor_si256(_mm256_packs_epi16(words(0), words(2)),
+                                           _mm256_set1_epi8(static_cast<char>(format.flip)));
     I32::store(p, _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
 };
 
-struct F64 {
+struct F64 : Machine {
   using Scalar = double;
   using Reg = __m256d;
   static constexpr int kLanes = 4;

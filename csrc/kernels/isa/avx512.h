@@ -6,7 +6,12 @@
 namespace uif::kernels {
 namespace {
 
-struct I32 {
+struct Machine {
+  static constexpr int kRegisters = 32;
+  static constexpr bool kHasMasks = true;
+};
+
+struct I32 : Machine {
   using Scalar = int32_t;
   using Reg = __m512i;
   static constexpr int kLanes = 16;
@@ -32,7 +37,7 @@ struct I32 {
   }
 };
 
-struct F32 {
+struct F32 : Machine {
   using Scalar = float;
   using Reg = __m512;
   static constexpr int kLanes = 16;
@@ -44,6 +49,12 @@ struct F32 {
   static UIF_INLINE void store(float* p, Reg v) { _mm512_storeu_ps(p, v); }
   static UIF_INLINE Reg load_first(const float* p, int64_t count) {
     return _mm512_maskz_loadu_ps(first(count), p);
+  }
+  static UIF_INLINE Reg load_first(const int8_t* p, int64_t count) {
+    return from(_mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8(first(count), p)));
+  }
+  static UIF_INLINE Reg load_first(const uint8_t* p, int64_t count) {
+    return from(_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first(count), p)));
   }
   static UIF_INLINE void store_first(float* p, Reg v, int64_t count) {
     _mm512_mask_storeu_ps(p, first(count), v);
@@ -63,6 +74,11 @@ struct F32 {
   static UIF_INLINE Reg low_bits_as_exponent(Reg v) {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(v), 23));
   }
+  static UIF_INLINE Reg spread_in_groups(Reg v, int group, int member) {
+    const __m512i lanes = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    return _mm512_permutexvar_ps(
+        I32::add(_mm512_and_si512(lanes, I32::broadcast(-group)), I32::broadcast(member)), v);
+  }
   static UIF_INLINE float sum(Reg v) { return _mm512_reduce_add_ps(v); }
 
   static UIF_INLINE Reg from(I32::Reg v) { return _mm512_cvtepi32_ps(v); }
@@ -78,20 +94,19 @@ struct F32 {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(p),
                         _mm512_maskz_cvtps_ph(0xffff, v, _MM_FROUND_TO_NEAREST_INT));
   }
-  template <bool Signed>
-  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], ByteFormat format) {
     const auto words = [&](int i) UIF_LAMBDA {
       return _mm512_adds_epi16(_mm512_packs_epi32(_mm512_cvtps_epi32(v[i]), _mm512_cvtps_epi32(v[i + 1])),
-                               _mm512_set1_epi16(offset));
+                               _mm512_set1_epi16(format.offset));
     };
-    const __m512i bytes =
-        Signed ? _mm512_packs_epi16(words(0), words(2)) : _mm512_packus_epi16(words(0), words(2));
+    const __m512i bytes = _mm512_xor_si512(_mm512_packs_epi16(words(0), words(2)),
+                                           _mm512_set1_epi8(static_cast<char>(format.flip)));
     I32::store(p, _mm512_permutexvar_epi32(
                       _mm512_set_epi32(15, 11, 7, 3, 14, 10, 6, 2, 13, 9, 5, 1, 12, 8, 4, 0), bytes));
   }
 };
 
-struct F64 {
+struct F64 : Machine {
   using Scalar = double;
   using Reg = __m512d;
   static constexpr int kLanes = 8;

@@ -8,7 +8,12 @@
 namespace uif::kernels {
 namespace {
 
-struct I32 {
+struct Machine {
+  static constexpr int kRegisters = 32;
+  static constexpr bool kHasMasks = false;
+};
+
+struct I32 : Machine {
   using Scalar = int32_t;
   using Reg = int32x4_t;
   static constexpr int kLanes = 4;
@@ -30,7 +35,7 @@ UIF_INLINE int16x4_t load_four_widened(const int8_t* p) {
   return vget_low_s16(vmovl_s8(vreinterpret_s8_u8(load_four_bytes(p))));
 }
 
-struct F32 {
+struct F32 : Machine {
   using Scalar = float;
   using Reg = float32x4_t;
   static constexpr int kLanes = 4;
@@ -77,20 +82,19 @@ struct F32 {
     const uint16x4_t bits = vreinterpret_u16_f16(vcvt_f16_f32(v));
     memcpy(p, &bits, sizeof bits);
   }
-  template <bool Signed>
-  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], ByteFormat format) {
     const Reg low = broadcast(-512);
     const auto half = [&](int i)
                           UIF_LAMBDA { return vmovn_s32(vcvtnq_s32_f32(if_less(low, v[i], v[i], low))); };
     const auto bytes = [&](int i) UIF_LAMBDA {
-      const int16x8_t words = vaddq_s16(vcombine_s16(half(i), half(i + 1)), vdupq_n_s16(offset));
-      return Signed ? vreinterpret_u8_s8(vqmovn_s16(words)) : vqmovun_s16(words);
+      const int16x8_t words = vaddq_s16(vcombine_s16(half(i), half(i + 1)), vdupq_n_s16(format.offset));
+      return vreinterpret_u8_s8(vqmovn_s16(words));
     };
-    vst1q_u8(as<uint8_t>(p), vcombine_u8(bytes(0), bytes(2)));
+    vst1q_u8(as<uint8_t>(p), veorq_u8(vcombine_u8(bytes(0), bytes(2)), vdupq_n_u8(format.flip)));
   }
 };
 
-struct F64 {
+struct F64 : Machine {
   using Scalar = double;
   using Reg = float64x2_t;
   static constexpr int kLanes = 2;

@@ -6,7 +6,12 @@
 namespace uif::kernels {
 namespace {
 
-struct I32 {
+struct Machine {
+  static constexpr int kRegisters = 16;
+  static constexpr bool kHasMasks = false;
+};
+
+struct I32 : Machine {
   using Scalar = int32_t;
   using Reg = __m128i;
   static constexpr int kLanes = 4;
@@ -26,7 +31,7 @@ struct I32 {
   }
 };
 
-struct F32 {
+struct F32 : Machine {
   using Scalar = float;
   using Reg = __m128;
   static constexpr int kLanes = 4;
@@ -81,14 +86,13 @@ struct F32 {
     store(lanes, v);
     for (int i = 0; i < kLanes; ++i) p[i] = to_half(lanes[i]);
   }
-  template <bool Signed>
-  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], int16_t offset) {
+  static UIF_INLINE void store_bytes(byte* p, const Reg (&v)[4], ByteFormat format) {
     const auto words = [&](int i) UIF_LAMBDA {
       return _mm_adds_epi16(_mm_packs_epi32(_mm_cvtps_epi32(v[i]), _mm_cvtps_epi32(v[i + 1])),
-                            _mm_set1_epi16(offset));
+                            _mm_set1_epi16(format.offset));
     };
-    const __m128i bytes = Signed ? _mm_packs_epi16(words(0), words(2)) : _mm_packus_epi16(words(0), words(2));
-    I32::store(p, bytes);
+    I32::store(
+        p, _mm_xor_si128(_mm_packs_epi16(words(0), words(2)), _mm_set1_epi8(static_cast<char>(format.flip))));
   }
 
   static UIF_INLINE __m128i bytes_four_times(const void* p) {
@@ -97,7 +101,7 @@ struct F32 {
   }
 };
 
-struct F64 {
+struct F64 : Machine {
   using Scalar = double;
   using Reg = __m128d;
   static constexpr int kLanes = 2;

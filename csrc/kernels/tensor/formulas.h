@@ -175,8 +175,7 @@ void add_quantized(const Elements& elements, Quantization qa, Quantization qb, Q
         steps[v] =
             clamp<V>(V::div(V::add(real(V::load(a + at), qa), real(V::load(b + at), qb)), scale), low, high);
       }
-      is_signed ? V::template store_bytes<true>(out + i, steps, zero_point)
-                : V::template store_bytes<false>(out + i, steps, zero_point);
+      V::store_bytes(out + i, steps, byte_format(is_signed, zero_point));
     }
   }
 }

@@ -1,4 +1,5 @@
-// Depthwise convolution, row by row. 8-bit data is summed in float32, which is exact for small kernels.
+// Depthwise convolution and narrow groups, row by row. 8-bit data is summed in float32, which is exact for
+// small kernels.
 #include "ops/conv/window.h"
 #include "runtime/caches.h"
 #include "runtime/threads.h"
@@ -16,48 +17,56 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   const Geometry& g = job.geometry;
   const View &in = window.view, &out = output.target(), &residual = output.residual();
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
+  // Two output rows share their inputs.
+  const bool pairs = g.kernel[0] == 1 && window.dilation[1] == 1 && window.stride[1] == window.stride[2] &&
+                     window.stride[1] <= g.kernel[1];
   auto** input_rows =
-      reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(kernel_rows) * sizeof(byte*)));
+      reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(2 * kernel_rows) * sizeof(byte*)));
   const bool far_input = in.strides == job.call.x.strides &&
-                         in.shape[kChannel] == job.call.x.shape[kChannel] &&
-                         job.call.x.size() * size_of(in.type) > 2 * runtime::caches().l2;
+                         in.shape[kChannel] == job.call.x.shape[kChannel] && is_far(job.call.x);
   kernels::Epilogue epilogue = output.epilogue();
-  kernels::DepthwiseRow row{input_rows,
-                            kernel_rows,
-                            g.kernel[2],
-                            window.stride[2],
-                            window.dilation[2],
-                            in.shape[kWidth],
-                            in.strides[kWidth],
-                            first[2],
-                            out.shape[kWidth],
-                            out.shape[kChannel],
-                            weights,
-                            nullptr,
-                            out.strides[kWidth],
-                            &epilogue,
-                            static_cast<float>(in.quantization.zero_point),
-                            far_input};
-  const auto depthwise =
-      is_8bit(in.type) ? job.table.depthwise_bytes[in.type == DType::u8] : kernels_for(job).depthwise;
+  kernels::DepthwiseRows rows{input_rows,
+                              false,
+                              static_cast<int>(g.channels),
+                              kernel_rows,
+                              g.kernel[2],
+                              window.stride[2],
+                              window.dilation[2],
+                              in.shape[kWidth],
+                              in.strides[kWidth],
+                              first[2],
+                              out.shape[kWidth],
+                              out.shape[kChannel],
+                              weights,
+                              nullptr,
+                              out.strides[kWidth],
+                              out.strides[kHeight],
+                              residual.strides[kHeight],
+                              &epilogue,
+                              static_cast<float>(in.quantization.zero_point),
+                              far_input};
+  const auto depthwise = g.channels > 1     ? job.table.narrow_groups
+                         : is_8bit(in.type) ? job.table.depthwise_bytes[in.type == DType::u8]
+                                            : kernels_for(job).depthwise;
   for (int64_t n = 0; n < out.shape[kBatch]; ++n) {
     for (int64_t d = 0; d < out.shape[kDepth]; ++d) {
-      for (int64_t h = 0; h < out.shape[kHeight]; ++h) {
+      for (int64_t h = 0; h < out.shape[kHeight]; h += 1 + rows.is_pair) {
+        rows.is_pair = pairs && h + 1 < out.shape[kHeight];
         const auto row_of = [n](const View& view, int64_t z, int64_t y) {
           return view.data + n * view.strides[kBatch] + z * view.strides[kDepth] + y * view.strides[kHeight];
         };
         const byte** next = input_rows;
         for (int64_t i = 0; i < g.kernel[0]; ++i) {
           const int64_t z = first[0] + d * window.stride[0] + i * window.dilation[0];
-          for (int64_t j = 0; j < g.kernel[1]; ++j) {
+          for (int64_t j = 0; j < g.kernel[1] + rows.is_pair * window.stride[1]; ++j) {
             const int64_t y = first[1] + h * window.stride[1] + j * window.dilation[1];
             *next++ = z >= 0 && z < in.shape[kDepth] && y >= 0 && y < in.shape[kHeight] ? row_of(in, z, y)
                                                                                         : nullptr;
           }
         }
-        row.out = row_of(out, d, h);
+        rows.out = row_of(out, d, h);
         if (epilogue.residual) epilogue.residual = row_of(residual, d, h);
-        depthwise(row);
+        depthwise(rows);
       }
     }
   }
@@ -69,13 +78,14 @@ void run_depthwise(const Job& job, const Method&) {
   const kernels::Engine& engine = kernels_for(job).engine;
   const Right weights = job.filters.group(job.filters.for_depthwise(job.table, engine), 0);
   // Skipping the padding is the same as multiplying it only while the weights are finite.
-  const bool readable =
-      call.x.type == engine.a || (is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9);
-  const bool in_place = readable && call.x.has_dense_channels() && g.filters == 1 && job.filters.is_finite();
+  const bool readable = call.x.type == engine.a ||
+                        (is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9 && g.channels == 1);
+  const int64_t multiplier = g.filters / g.channels;
+  const bool in_place = readable && call.x.has_dense_channels() && multiplier == 1 && job.filters.is_finite();
 
   // Channels-first data is staged a few channels at a time, so that boxes can be tall and overlap little.
   const bool channels_last = call.x.has_dense_channels() && call.out.has_dense_channels();
-  Cuts columns = Cuts::of_at_most(g.groups * g.filters, kernels::kMaxLanes * g.filters,
+  Cuts columns = Cuts::of_at_most(g.groups * g.filters, kernels::kMaxLanes * multiplier,
                                   !channels_last ? 1
                                   : in_place     ? 2048
                                                  : 128);
@@ -92,7 +102,7 @@ void run_depthwise(const Job& job, const Method&) {
     const Box box = boxes[channels_last ? task / columns.parts : task % boxes.count()];
     const int64_t part = channels_last ? task % columns.parts : task / boxes.count();
     const int64_t channel = columns.begin(part), count = columns.size(part);
-    const View x = call.x.slice(kChannel, channel / g.filters, count / g.filters);
+    const View x = call.x.slice(kChannel, channel / multiplier, count / multiplier);
     runtime::Scratch task_scratch;
     Window window{x.slice(kBatch, box.begin[kBatch], box.size[kBatch]), g.stride, g.dilation};
     Spatial first{};
@@ -100,7 +110,7 @@ void run_depthwise(const Job& job, const Method&) {
       for (int axis = 0; axis < 3; ++axis)
         first[axis] = box.begin[axis + 1] * g.stride[axis] - call.padding_before[axis];
     } else {
-      window = stage_window(job, x, box, engine.a, g.filters, task_scratch);
+      window = stage_window(job, x, box, engine.a, multiplier, task_scratch);
     }
     const Output output(finish, box.of(call.out).slice(kChannel, channel, count),
                         box.of(call.residual).slice(kChannel, channel, count), channel, Output::kAnyPixels,
@@ -115,14 +125,16 @@ void run_depthwise(const Job& job, const Method&) {
 void offer_depthwise(const Job& job, Methods& methods) {
   const Geometry& g = job.geometry;
   constexpr int64_t kExactTaps = (1 << 24) / (255 * 255), kMaxMultiplier = 64;
-  if (!g.is_depthwise() || g.filters > kMaxMultiplier ||
-      (job.engine.sum == DType::i32 && g.taps() > kExactTaps))
-    return;
-  const auto vectors = static_cast<double>(job.call.out.pixels() *
-                                           divide_up(g.groups * g.filters, kernels_for(job).engine.lanes));
-  const double repeating = g.filters > 1 ? static_cast<double>(job.call.x.size() * g.filters) : 0;
-  methods.add(
-      {"depthwise", run_depthwise, vectors * (static_cast<double>(g.taps()) / 2 + 1) + repeating, nullptr});
+  const kernels::Engine& engine = kernels_for(job).engine;
+  const bool is_narrow = job.table.narrow_groups && engine.sum == DType::f32 && g.groups > 1 &&
+                         g.channels > 1 && g.filters == g.channels && engine.lanes % (2 * g.channels) == 0;
+  if (!is_narrow && (!g.is_depthwise() || g.filters > kMaxMultiplier)) return;
+  if (job.engine.sum == DType::i32 && g.taps() * g.channels > kExactTaps) return;
+  const auto vectors =
+      static_cast<double>(job.call.out.pixels() * divide_up(g.groups * g.filters, engine.lanes));
+  const double repeating = g.filters > g.channels ? static_cast<double>(job.call.x.size() * g.filters) : 0;
+  methods.add({is_narrow ? "narrow_groups" : "depthwise", run_depthwise,
+               vectors * (static_cast<double>(g.taps() * g.channels) / 2 + 1) + repeating, nullptr});
 }
 
 }  // namespace uif::ops

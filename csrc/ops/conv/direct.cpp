@@ -48,6 +48,7 @@ void convolve_groups(const Job& job, const Engine& engine, const PackedFilters& 
       job, engine, job.call.x.slice(kChannel, first_group * g.channels, groups * g.channels), box, scratch);
   const View& in = window.view;
   Left left{{in.data, in.type, 0, size_of(in.type), in.quantization}, box.pixels()};
+  left.has_far_results = is_far(job.call.out);
   left.row_offsets = list_offsets(box.size, window.stride, in, scratch);
   left.tap_offsets = list_offsets({1, g.kernel[0], g.kernel[1], g.has_long_runs() ? 1 : g.kernel[2]},
                                   window.dilation, in, scratch);
@@ -162,15 +163,17 @@ void run_pointwise(const Job& job, const Method& method) {
   const int64_t row_bytes = columns.longest() * size_of(engine.sum) + product.k * size_of(engine.a);
   const int64_t max_rows =
       blocking.stays_cached ? std::max<int64_t>(runtime::caches().l2 / 4 / row_bytes, 48) : blocking.max_rows;
-  const bool is_far = job.call.x.size() * size_of(job.call.x.type) > runtime::caches().l2;
+
   const Cuts rows = Cuts::of_at_most(product.m, engine.tile_rows[layout.width / engine.lanes], max_rows);
 
   runtime::Scratch scratch;
   const Finish finish(job.table, job.terms, engine.sum, product.out.type, product.out.quantization, scratch);
   for_each_matrix_task(product, finish, {rows, columns, task_cost(job, blocking)},
                        [&](const MatrixTask& task, const Output& output) {
-                         multiply(job.table, engine, {task.a, task.rows, nullptr, nullptr, is_far},
-                                  right.slice(task.column, task.columns), blocking, output);
+                         multiply(
+                             job.table, engine,
+                             {task.a, task.rows, nullptr, nullptr, is_far(job.call.x), is_far(job.call.out)},
+                             right.slice(task.column, task.columns), blocking, output);
                        });
 }
 

@@ -106,7 +106,7 @@ PackedFilters Filters::format(const Engine& engine, DType type) const {
 
 PackedFilters Filters::depthwise_format(const Engine& engine, DType type) const {
   const Geometry& g = geometry_;
-  return {{type, 1, engine.lanes, g.taps(), 1}, 1, g.groups * g.filters, zero_points_ != nullptr};
+  return {{type, 1, engine.lanes, g.taps(), g.channels}, 1, g.groups * g.filters, zero_points_ != nullptr};
 }
 
 const PackedFilters* Filters::find(const PackedFilters& format) const {

@@ -7,8 +7,12 @@
 #include "ops/conv/filters.h"
 #include "ops/layer.h"
 #include "ops/partition.h"
+#include "runtime/caches.h"
 
 namespace uif::ops {
+
+// Whether an image is too large to wait in L2, and so is worth prefetching.
+inline bool is_far(const View& image) { return image.size() * size_of(image.type) > runtime::caches().l2; }
 
 struct Job {
   const kernels::KernelTable& table;

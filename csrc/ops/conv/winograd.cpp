@@ -116,10 +116,10 @@ class Winograd {
 
   int64_t input_slices(const Block& block) const { return (block.depths - 1) * g_.stride[0] + g_.kernel[0]; }
 
-  Planes take_planes(int64_t bytes, runtime::Scratch& scratch) const {
+  static Planes take_planes(int64_t planes, int64_t bytes, runtime::Scratch& scratch) {
     // An odd number of cache lines apart, the planes all fall in different sets.
     const int64_t stride = round_up(bytes, kCacheLine) | kCacheLine;
-    return {scratch.take(static_cast<size_t>(layout_.planes * stride)), stride};
+    return {scratch.take(static_cast<size_t>(planes * stride)), stride};
   }
 
   template <class Body>
@@ -137,11 +137,18 @@ class Winograd {
                  const byte* weights, const Finish& finish) const {
     const int64_t slice_bytes = block.tiles * in_tile_bytes_, rows = block.depths * block.tiles;
     runtime::Scratch scratch;
-    const Planes in = take_planes((input_slices(block)) * slice_bytes, scratch);
-    const Planes out = take_planes(rows * out_tile_bytes_, scratch);
+    const int64_t block_filters = out_tile_bytes_ / kFloat, in_bytes = input_slices(block) * slice_bytes;
+    Planes in, out;
+    if (end_filter - first_filter <= block_filters) {
+      // Each plane's products overwrite the plane before, which is used up and still in the cache.
+      out = take_planes(layout_.planes + 1, std::max(in_bytes, rows * out_tile_bytes_), scratch);
+      in = {out.data + out.stride, out.stride};
+    } else {
+      in = take_planes(layout_.planes, in_bytes, scratch);
+      out = take_planes(layout_.planes, rows * out_tile_bytes_, scratch);
+    }
     transform_input(block, group, in);
 
-    const int64_t block_filters = out_tile_bytes_ / kFloat;
     for (int64_t filter = first_filter; filter < end_filter; filter += block_filters) {
       const int64_t filters = std::min(block_filters, end_filter - filter);
       multiply_planes(block, in, weights + filter / layout_.panel_width * layout_.bytes_a_panel, filters,
@@ -179,7 +186,9 @@ class Winograd {
     int64_t left = run.x * across.stride - job_.call.padding_before[2];
     int64_t channels = g_.channels;
     runtime::Scratch scratch;
-    if (image.type != DType::f32 || !image.has_dense_channels() || channels < engine_.lanes) {
+    const bool is_staged =
+        image.type != DType::f32 || !image.has_dense_channels() || channels < engine_.lanes;
+    if (is_staged) {
       const auto crop = [&](int axis, int64_t& first, const Pieces& pieces, int64_t outputs) {
         const int64_t size =
             pieces.first_tap(pieces.count - 1) + (outputs + pieces.taps - 2) * pieces.stride + 1;
@@ -212,7 +221,7 @@ class Winograd {
              image.strides[kHeight] * down.stride, image.strides[kWidth] * across.stride,
              steps_before(0, y, down.stride), steps_before(image.shape[kHeight], y, down.stride),
              steps_before(0, x, across.stride), steps_before(image.shape[kWidth], x, across.stride), piece,
-             planes.stride, in_tile_bytes_});
+             planes.stride, in_tile_bytes_, !is_staged && is_far(job_.call.x)});
       }
     }
   }
@@ -290,11 +299,11 @@ class Winograd {
     const auto transform = [&](int64_t first, int64_t tiles) {
       kernels::Epilogue epilogue = output.epilogue();
       if (epilogue.residual) epilogue.residual += first * step * epilogue.residual_stride;
-      return form_.to_pixels(
-          {tiles, filters, target.data + first * step * target.strides[kWidth], target.strides[kHeight],
-           target.strides[kWidth], 0, box.size[kHeight], 0, box.size[kWidth] - first * step,
-           planes.data + first * out_tile_bytes_, planes.stride, out_tile_bytes_},
-          epilogue, output.residual().strides[kHeight]);
+      return form_.to_pixels({tiles, filters, target.data + first * step * target.strides[kWidth],
+                              target.strides[kHeight], target.strides[kWidth], 0, box.size[kHeight], 0,
+                              box.size[kWidth] - first * step, planes.data + first * out_tile_bytes_,
+                              planes.stride, out_tile_bytes_, target.data == out.data && is_far(call.out)},
+                             epilogue, output.residual().strides[kHeight]);
     };
     if (transform(0, run.tiles)) return output.deliver();
 
