@@ -5,6 +5,8 @@
 
 #include "bindings/arrays.h"
 #include "bindings/ops.h"
+#include "ops/chain.h"
+#include "runtime/caches.h"
 
 namespace uif::bindings {
 namespace {
@@ -228,6 +230,50 @@ py::object run_call(Arguments arguments) {
     run_released(call.work, [&] { call.layer->packed->run(views); });
   }
   return output.finish();
+}
+
+py::object run_chain(Arguments arguments) {
+  const py::ssize_t count = PyTuple_Check(arguments[0]) ? PyTuple_GET_SIZE(arguments[0]) : 0;
+  require(count > 0 && count <= ops::kMaxLinks, "expected a few prepared calls");
+  const Arguments calls = read_tuple(arguments[0], count);
+  ops::Link links[ops::kMaxLinks];
+  double work = 0;
+  for (py::ssize_t i = 0; i < count; ++i) {
+    const Call& call = unwrap<Call>(calls[i]);
+    const ops::LayerSpec& spec = call.layer->spec;
+    const ops::View &x = call.x.view, &out = call.out.view;
+    require(!spec.transposed && x.type == DType::f32 && out.type == DType::f32 && x.size() > 0 &&
+                out.size() > 0 && x.shape[ops::kDepth] == 1 && out.shape[ops::kDepth] == 1 &&
+                (i == 0 || x.shape == links[i - 1].call.out.shape),
+            "these calls do not form a chain");
+    links[i] = {&*call.layer->packed,
+                {x, {}, out, call.padding_before},
+                spec.stride[1],
+                (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1};
+    work += call.work;
+  }
+
+  const Call &first = unwrap<Call>(calls[0]), &last = unwrap<Call>(calls[count - 1]);
+  const Array x = input(arguments[1]), residual = input(arguments[2]);
+  require(fits(x, first.x, DType::f32) && (!residual || fits(residual, last.out, DType::f32)),
+          "the operands do not fit the prepared calls");
+  const int64_t strip_bytes = read_integer(arguments[4]);
+  require(strip_bytes >= 0 && strip_bytes < kLimit, "the strips' size is out of range");
+  Output output(arguments[3], last.dtype, static_cast<int>(last.out.shape.size()), last.out.shape.data(),
+                {&x}, residual);
+  links[0].call.x = attach(first.x.view, x, first.axes.data());
+  ops::LayerCall& end = links[count - 1].call;
+  end.out = attach(last.out.view, output.array(), last.axes.data());
+  if (residual) end.residual = attach(last.out.view, residual, last.axes.data());
+  std::array<int64_t, ops::kMaxLinks> times{};
+  run_released(work, [&] {
+    times =
+        ops::run_chain(links, static_cast<int>(count), strip_bytes ? strip_bytes : runtime::caches().l2 / 2);
+  });
+  output.finish();
+  py::tuple result(count);
+  for (py::ssize_t i = 0; i < count; ++i) result[i] = times[i];
+  return result;
 }
 
 }  // namespace uif::bindings

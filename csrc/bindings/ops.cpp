@@ -95,6 +95,7 @@ void bind_ops(py::module_& module) {
       method<prepare_call, 8>("prepare_call", "Fixes the shapes and types of a call to a layer."),
       method<plan_call, 1>("plan_call", "What a prepared call would run, and why."),
       method<run_call, 4>("run_call", "Runs a prepared call."),
+      method<run_chain, 5>("run_chain", "Runs prepared calls one into the next, strip by strip."),
       method<copy, 4>("copy", "Copies between any strides and types."),
       method<empty, 2>("empty", "An uninitialised array, aligned as results are."),
       method<relabel_bfloat16, 1>("relabel_bfloat16", "Marks a bfloat16 DLPack capsule as uint16."),

@@ -13,5 +13,6 @@ py::object read_weights(Arguments arguments);
 py::object prepare_call(Arguments arguments);
 py::object plan_call(Arguments arguments);
 py::object run_call(Arguments arguments);
+py::object run_chain(Arguments arguments);
 
 }  // namespace uif::bindings

@@ -52,6 +52,15 @@ UIF_INLINE void add_input_row(typename V::Reg (*sums)[kDepthwiseOutputs], const 
   } else {
     UIF_NO_UNROLL
     for (int64_t t = 0; t < d.kernel_width; ++t) {
+      // A wide kernel goes a few taps at a time wherever it can.
+      using Few = DepthwiseShape<typename Shape::In, Shape::kGrouped, 4, 1>;
+      if (d.stride == 1 && d.dilation == 1 && t + Few::kWidth <= d.kernel_width &&
+          (!Ragged || (t >= begin && t + Few::kSpan <= end))) {
+        add_input_row<V, Few, false, 1>(sums, d, in + t * d.input_stride, weights + t * tap_stride, 0,
+                                        Few::kSpan, load);
+        t += Few::kWidth - 1;
+        continue;
+      }
       const auto tap = V::load(weights + t * tap_stride);
       int64_t j = t * d.dilation;
       UIF_UNROLL

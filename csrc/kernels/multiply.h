@@ -18,8 +18,9 @@ class Tiler {
         (whole == 0 || rest == 0) && rest % kLanes == 0 && panels.taller_ + last.taller_ == 0;
     const int64_t at_once = is_bare(s) && is_one_grid ? s.repeats : 1;
     for (int64_t i = 0; i < s.repeats; i += at_once) {
-      if (whole > 0) panels.cover(i, at_once);
+      // These go first, since they may write past the end of a row.
       if (rest > 0) last.cover(i, at_once);
+      if (whole > 0) panels.cover(i, at_once);
     }
   }
 
@@ -144,21 +145,38 @@ class Tiler {
     run_rows<1, tile_rows(1)>(rows, s, t, ahead);
   }
 
-  // A tile that ends inside a vector goes through a buffer, so that no tile needs masks.
+  // How many of the strip's rows can be stored as whole vectors, because what follows each is a later row.
+  static UIF_INLINE int64_t rows_that_may_overrun(const Strip& s) {
+    const Epilogue* e = s.epilogue;
+    if (s.c_stride != s.columns * result_size<P>(s)) return 0;
+    if (e && e->residual && (e->residual == s.c || e->residual_stride != s.columns * kSumSize)) return 0;
+    return s.rows - (2 * s.columns >= kLanes ? 1 : kLanes);
+  }
+
+  // No tile has masks. One that ends inside a vector either runs over or goes through a buffer.
   static UIF_NOINLINE void run_ragged(int rows, int64_t columns, const Strip& s, const TileGrid& grid,
                                       const Prefetch& ahead) {
+    const int vectors = static_cast<int>(columns / kLanes) + 1;
+    const int64_t room = rows_that_may_overrun(s) - grid.row;
+    const int64_t direct = room < rows ? 0 : lesser(grid.down, room / rows);
+    if (direct > 0) {
+      TileGrid t = grid;
+      t.down = direct;
+      run(rows, vectors, s, t, ahead);
+    }
     constexpr int kStride = kMaxPanelVectors * kLanes * kSumSize;
     alignas(64) byte buffer[kMaxTileRows * kStride];
     const int64_t bytes = columns * kSumSize, result_bytes = columns * result_size<P>(s);
     const bool has_residual = s.epilogue && s.epilogue->residual;
-    TileGrid t{grid.row, grid.column, 1, 1, grid.a, grid.b, buffer, kStride, buffer, kStride, 1};
-    for (int64_t first = 0; first < grid.down * rows; first += rows, t.row += rows) {
+    TileGrid t{
+        grid.row + direct * rows, grid.column, 1, 1, grid.a, grid.b, buffer, kStride, buffer, kStride, 1};
+    for (int64_t first = direct * rows; first < grid.down * rows; first += rows, t.row += rows) {
       if (has_residual) memset(buffer, 0, sizeof buffer);
       for (int i = 0; i < rows && has_residual; ++i) {
         copy_few<kStride / 2, kSumSize>(buffer + i * kStride,
                                         grid.residual + (first + i) * grid.residual_stride, bytes);
       }
-      run(rows, static_cast<int>(columns / kLanes) + 1, s, t, ahead);
+      run(rows, vectors, s, t, ahead);
       for (int i = 0; i < rows; ++i) {
         copy_few<kStride / 2, kSumsAreIntegers<P> ? 1 : kSumSize>(grid.c + (first + i) * grid.c_stride,
                                                                   buffer + i * kStride, result_bytes);

@@ -31,6 +31,11 @@ struct LayerSpec {
 struct LayerCall {
   View x, residual, out;
   Spatial padding_before{};  // when transposed, what is cut from the start of the output
+  // If not 0, `out` is a part of so many pixels, and is summed directly, in the same order as any other part.
+  // Its padding may be negative.
+  int64_t whole_pixels = 0;
+
+  int64_t all_pixels() const { return whole_pixels ? whole_pixels : out.pixels(); }
 };
 
 struct Plan {

@@ -167,6 +167,7 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
   const int64_t b_size = size_of(call.b.type), row_span = call.n * b_size;
   const bool by_rows = engine.k_group == 1 && has_kernel && !zero_points && !by_columns;
   const bool readable = by_rows && (call.b.column_stride == b_size);
+  right.has_dense_rows = call.b.row_stride == row_span;
   // Rows a multiple of 4 KB apart all fall in one set of L1, which has eight ways.
   const int64_t rows_in_l1 = row_span % 4096 == 0 ? 8 : row_span % 2048 == 0 ? 16 : 32;
   Blocking blocking;

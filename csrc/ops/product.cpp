@@ -115,9 +115,14 @@ class RightBlocks {
 
   kernels::Multiply kernel() const { return multiply_; }
 
-  // Where the block that starts at `first` must end. Read in place, a ragged last panel would overrun.
-  int64_t limit(int64_t first) const {
-    if (!right_.in_place || right_.columns % engine_.lanes == 0) return right_.columns;
+  // Whether a ragged last panel may be read in place, since it would only run over into later rows.
+  bool may_overrun(const DepthBlock& block) const {
+    return right_.has_dense_rows && block.step + block.steps + engine_.lanes <= right_.panels.layout.run;
+  }
+
+  // Where the block that starts at `first` must end.
+  int64_t limit(const DepthBlock& block, int64_t first) const {
+    if (!right_.in_place || right_.columns % engine_.lanes == 0 || may_overrun(block)) return right_.columns;
     const int64_t whole = right_.columns - right_.columns % right_.panels.layout.width;
     return first < whole ? whole : right_.columns;
   }
@@ -133,7 +138,7 @@ class RightBlocks {
     const Matrix& b = right_.matrix;
     const int64_t k = block.step * engine_.k_group;
     byte* const corner = b.data ? b.data + k * b.row_stride + first * b.column_stride : nullptr;
-    if (right_.in_place && (!packed_.data || count % engine_.lanes == 0)) {
+    if (right_.in_place && (!packed_.data || count % engine_.lanes == 0 || may_overrun(block))) {
       strip.b = corner;
       strip.b_stride = b.row_stride;
       strip.panel_stride = right_.panels.layout.width * b.column_stride;
@@ -208,9 +213,10 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
     const DepthBlock block = depth[i];
     const bool last = i + 1 == depth.count();
     a.select(block, strip);
-    for (int64_t first = 0; first < right.columns; first += strip.columns) {
-      strip.columns = std::min(width, b.limit(first) - first);
-      b.select(block, first, strip.columns, strip);
+    for (int64_t first = 0, count; first < right.columns; first += count) {
+      count = std::min(width, b.limit(block, first) - first);
+      b.select(block, first, count, strip);
+      strip.columns = last ? count : round_up(count, engine.lanes);
       strip.next_b = nullptr;
       if (b.is_read_as_packed() && !blocking.streams) {
         if (first + width < right.columns) {

@@ -25,7 +25,8 @@ struct Right {
   Panels panels;
   int64_t columns;
   Matrix matrix{};
-  bool in_place = false;  // the kernel reads the matrix where it is
+  bool in_place = false;        // the kernel reads the matrix where it is
+  bool has_dense_rows = false;  // each follows the one before, with no gap
   // Of each column, for engines whose left operand keeps a zero point; computed here if null.
   const std::int32_t* sums = nullptr;
   const Spills* spills = nullptr;

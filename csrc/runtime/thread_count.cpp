@@ -170,7 +170,14 @@ ThreadCount thread_count() {
   return initial;
 }
 
-int num_threads() { return thread_count().threads; }
+namespace {
+thread_local bool works_alone = false;
+}
+
+WorkAlone::WorkAlone(bool active) : before_(works_alone) { works_alone |= active; }
+WorkAlone::~WorkAlone() { works_alone = before_; }
+
+int num_threads() { return works_alone ? 1 : thread_count().threads; }
 
 void set_num_threads(int threads) {
   if (threads < 1 || threads > kMaxThreads) {

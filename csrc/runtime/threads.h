@@ -11,6 +11,18 @@ constexpr int kMaxThreads = 1024;
 int num_threads();
 void set_num_threads(int threads);  // Throws std::invalid_argument outside 1..kMaxThreads.
 
+// While one that is `active` lives, num_threads() is 1 on its thread: for tasks that call whole operations.
+class WorkAlone {
+ public:
+  explicit WorkAlone(bool active);
+  WorkAlone(const WorkAlone&) = delete;
+  WorkAlone& operator=(const WorkAlone&) = delete;
+  ~WorkAlone();
+
+ private:
+  bool before_;
+};
+
 using TaskFunction = void (*)(const void* context, int64_t task);
 void run_on_pool(int64_t tasks, int threads, TaskFunction function, const void* context);
 

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from uif_native._graph.ops import strips
+from uif_native._graph.ops import chains
 from uif_native._graph.passes import PASSES, activations, layers, layout, quantized, simplify
+from uif_native.onnx import InferenceSession
 from uif_native.onnx._reader import read_graph
 
 from .support import assert_agrees, normal, plan_of, steps_of, unary_model
@@ -21,6 +22,7 @@ CONSTANTS = {
         "stack": (4, 6, 2),
         "widen": (24, 4, 1, 1),
         "each": (24, 1, 3, 3),
+        "four": (4, 1, 3, 3),
         "narrow": (4, 24, 1, 1),
         "row": (6,),
     },
@@ -250,14 +252,21 @@ def bottleneck(depthwise="pads=[1,1,1,1]", project="strides=[1,1]", last="y = Re
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        (bottleneck(), "Bottleneck"),
-        (bottleneck(project="strides=[2,1]"), None),
-        (bottleneck(depthwise='auto_pad="SAME_UPPER"'), None),
-        (bottleneck(last="m = ReduceMean(h) y = Mul(p, m)"), None),
+        (bottleneck(), "Chain"),
+        (bottleneck(depthwise='auto_pad="SAME_UPPER"'), "Chain"),
+        (bottleneck(last="y = Conv(p, w)"), "Chain Layer"),
+        (bottleneck(last="m = ReduceMean(h) y = Mul(p, m)"), "Chain Layer ReduceMean Mul"),
+        (
+            CONV + "d = Conv<group=4>(c, four) e = Conv(d, widen) y = Conv<group=24>(e, each)",
+            "Chain Layer",
+        ),
+        ("c = Conv(x, wide) y = Conv<group=4, pads=[1,1,1,1]>(c, four)", None),
+        ("d = Conv<group=4, pads=[1,1,1,1]>(x, four) a = Add(d, x) y = Conv(a, widen)", None),
+        ("e = Conv(x, widen) y = Conv(e, narrow)", None),
     ],
 )
-def test_fuse_bottlenecks(body, expected):
-    check(layers.fuse_bottlenecks, body, expected)
+def test_fuse_chains(body, expected):
+    check(layers.fuse_chains, body, expected)
 
 
 @pytest.mark.parametrize(
@@ -265,23 +274,42 @@ def test_fuse_bottlenecks(body, expected):
     [
         bottleneck(last="y = Add(p, x)"),
         bottleneck(last="a = Add(p, x) y = Concat<axis=1>(x, a)"),
+        bottleneck(last="m = GlobalAveragePool(x) y = Add(p, m)"),
         bottleneck("pads=[0,0,1,1], strides=[2,2]"),
+        bottleneck('auto_pad="SAME_LOWER", strides=[2,2]', project="strides=[2,1], pads=[1,0,0,0]"),
         bottleneck("pads=[2,0,3,1], dilations=[2,1]"),
         bottleneck("pads=[1,0,1,0], strides=[4,1]"),
         bottleneck("pads=[20,0,20,0]"),
+        "c = Conv<pads=[1,1,1,1]>(x, w) d = Conv<group=4>(c, four) y = Conv(d, widen)",
     ],
 )
-def test_strips_give_the_same_bits_as_whole_layers(body, monkeypatch, variant, set_threads):
-    source, feed = unary_model(body, **CONSTANTS), {"x": normal(5, 4, 53, 20)}
-    set_threads(1)
-    results, counts = [], []
-    for budget in (10**9, 450_000, 50_000, 1):  # All at once, by images, by rows, and the least.
-        monkeypatch.setattr(strips, "BYTES_A_THREAD", budget)
-        session = assert_agrees(source, feed)
-        results.append(session.run(None, feed)[0].tobytes())
-        counts.append(len(steps_of(session, feed)))
-    assert len(set(results)) == 1
-    assert counts[0] < counts[1] < counts[2] <= counts[3]
+@pytest.mark.parametrize("batch", [1, 6])
+def test_chains_give_the_same_bits_in_any_strips(body, batch, monkeypatch, variant, set_threads):
+    source, feed = unary_model(body, **CONSTANTS), {"x": normal(batch, 4, 53, 90)}
+    results = set()
+    # All at once, by images, by rows, and the least; then by bands of rows, and with too few rows for those.
+    for budget, threads in ((10**9, 1), (2_000_000, 1), (200_000, 1), (1, 1), (0, 2), (200_000, 4), (1, 19)):
+        monkeypatch.setattr(chains, "STRIP_BYTES", budget)
+        set_threads(threads)
+        results.add(assert_agrees(source, feed).run(None, feed)[0].tobytes())
+    assert len(results) == 1
+
+
+def test_an_error_in_a_chain_names_its_own_layer():
+    session = InferenceSession(unary_model(bottleneck("strides=[1,1]"), **CONSTANTS))
+    with pytest.raises(ValueError, match=r"^Conv node 'd', given float32\[1, 24, 2, 2\]: the kernel"):
+        session.run(None, {"x": normal(1, 4, 2, 2)})
+
+
+def test_a_profile_shows_each_layer_of_a_chain():
+    feed = normal(1, 4, 20, 20)
+    rows = assert_agrees(unary_model(bottleneck(), **CONSTANTS), {"x": feed})._runner.profile([feed], 2)
+    assert [(row.name, row.op, row.algorithm, row.flops) for row in rows] == [
+        ("e", "Conv+relu", "pointwise", 2 * 400 * 24 * 4),
+        ("d", "Conv+tanh", "depthwise", 2 * 400 * 24 * 9),
+        ("p", "Conv+relu", "pointwise", 2 * 400 * 24 * 4),
+    ]
+    assert all(row.seconds > 0 for row in rows)
 
 
 def test_pack_layers_lets_go_of_the_weights():

@@ -159,7 +159,7 @@ bool run_all(const Options& options) {
   std::printf("\n");
 
   Runner runner(options);
-  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), tensor_suites(),
+  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), chain_suites(), tensor_suites(),
                              options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
     for (const Suite& suite : suites) runner.run(suite);
   }

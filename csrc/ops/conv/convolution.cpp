@@ -122,7 +122,7 @@ int Convolution::measure(const Job& job, Methods& methods) const {
 
 void Convolution::run(const LayerTerms& terms, const LayerCall& call) const {
   const Job job = make_job(terms, call);
-  Methods methods = methods_for(job, terms.algorithm);
+  Methods methods = methods_for(job, call.whole_pixels ? Algorithm::direct : terms.algorithm);
   if (call.out.size() == 0) return;
   const Method* method = &cheapest(methods);
   if (terms.algorithm == Algorithm::measure && methods.end() - methods.begin() > 1) {

@@ -72,7 +72,7 @@ void run_indirect(const Job& job, const Method&) {
   const LayerCall& call = job.call;
   const Engine& engine = job.engine;
   const PackedFilters& packed = job.filters.for_engine(job.table, engine);
-  const PackedBlocking blocking = packed_blocking(engine, packed.layout, call.out.pixels(), g.filters);
+  const PackedBlocking blocking = packed_blocking(engine, packed.layout, call.all_pixels(), g.filters);
   const int64_t l2 = runtime::caches().l2;
 
   // Small groups go a few at a time, so that tasks share no cache lines; a large one is cut by filters.
@@ -156,7 +156,7 @@ void run_pointwise(const Job& job, const Method& method) {
   const Engine& engine = job.engine;
   const Right right = job.filters.group(job.filters.for_engine(job.table, engine), 0);
   const PanelLayout& layout = right.panels.layout;
-  const PackedBlocking blocking = packed_blocking(engine, layout, job.call.out.pixels(), product.n);
+  const PackedBlocking blocking = packed_blocking(engine, layout, job.call.all_pixels(), product.n);
 
   // Results that need a second pass should still be in the cache for it.
   const Cuts columns = Cuts::of_at_most(product.n, layout.width, product.m <= 16 ? 8192 : 1024);
@@ -205,7 +205,7 @@ void convolve_box(const Job& job, const Engine& engine, const Finish& finish, co
                   int64_t first_filter, const View& out, const View& residual) {
   const PackedFilters& packed = job.filters.for_engine(job.table, engine);
   const Blocking blocking =
-      packed_blocking(engine, packed.layout, job.call.out.pixels(), job.geometry.filters);
+      packed_blocking(engine, packed.layout, job.call.all_pixels(), job.geometry.filters);
   convolve_groups(job, engine, packed, blocking, finish, box, group, 1, first_filter, out, residual);
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -16,6 +16,15 @@ from .tensor import Shape, Tensor, channels_last_order
 
 Call = Callable[[], object]
 OutputKey = tuple[Node, int]  # The nth placeable tensor that a node asks for.
+
+
+class Part(NamedTuple):
+    """A row of a profile."""
+
+    name: str
+    title: str
+    flops: int
+    algorithm: Callable[[], str]
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,10 @@ class Step:
     title: str = ""  # What a profile calls the step, where that is not the node's operator.
     flops: int = 0
     algorithm: Callable[[], str] = str
+    parts: tuple[Part, ...] = ()  # The layers of a step that runs several. Its call returns their times.
+
+    def rows(self) -> tuple[Part, ...]:
+        return self.parts or (Part(self.node.name, self.title or self.node.op, self.flops, self.algorithm),)
 
     def bound(self, array_of: Callable[[Tensor], Array]) -> Call:
         return self.bind(*(array_of(item) if isinstance(item, Tensor) else item for item in self.arguments))

@@ -125,25 +125,28 @@ class Layer:
 
         source, result = native(x), native(out)
         added = None if residual is None else native(residual.broadcast(shape))
-        parts = [
-            self.geometry.op,
-            added and "Add",
-            finish and self.activation.title,
-            requantize and "Quantize",
-        ]
         b.emit(
             bind,
             *(source, added, result),
             out=result,
             may_overwrite=(added,) if added else (),
-            title="+".join(part for part in parts if isinstance(part, str) and part),
+            title=self.title(added is not None, finish),
             flops=self.geometry.flops(x, out),
-            algorithm=lambda: self._describe(source),
+            algorithm=lambda: self.describe(source),
         )
         if isinstance(self.geometry, TransposedConvolution) and self.is_cropped:
             return self.geometry.crop(x.shape, out)
         return out
 
-    def _describe(self, source: Tensor) -> str:
+    def native_call(self, source: Tensor) -> Any:
+        return self._packed._native_call(source.shape, source.dtype)
+
+    def title(self, has_residual: bool, finish: bool = True) -> str:
+        parts = [self.geometry.op, *["Add"] * has_residual]
+        if finish:
+            parts += [self.activation.title, "Quantize" if self.output else ""]
+        return "+".join(filter(None, parts))
+
+    def describe(self, source: Tensor) -> str:
         algorithm = "gemm" if isinstance(self.geometry, Dense) else self._packed.plan(source.shape).algorithm
         return f"{algorithm}, int8" if is_8_bit(source.dtype) else str(algorithm)

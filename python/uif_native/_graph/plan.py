@@ -35,7 +35,7 @@ def blame(node: Node, inputs: Sequence[object] = ()) -> Iterator[None]:
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         operands = ", ".join(f"{x.dtype}{list(x.shape)}" for x in inputs if isinstance(x, Tensor))
         where = f"{_title(node)} node {node.name!r}"
-        if str(error).startswith(where):  # A pass that ran the node.
+        if str(error).startswith(where) or node.op == "Chain":  # Named by a pass, or by one of its layers.
             raise
         raise ValueError(f"{where}{operands and ', given '}{operands}: {error}") from error
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -115,17 +116,21 @@ class Runner:
         runs = []
         for _ in range(repeats + 1):
             program.feed(feeds)
-            marks = [time.perf_counter()]
-            for call in program.calls:
-                call()
-                marks.append(time.perf_counter())
-            runs.append(np.diff(marks))
-        timings: dict[Hashable, Timing] = {}  # A layer that runs in strips is still one row.
-        for step, seconds in zip(program.plan.steps, np.median(runs[1:], axis=0), strict=True):
-            row = Timing(step.node.name, step.title or step.node.op, step.algorithm())
-            row = timings.setdefault((step.node, row.op, row.algorithm == "copy"), row)
-            row.seconds += float(seconds)
-            row.flops += step.flops
+            times: list[float] = []
+            for step, call in zip(program.plan.steps, program.calls, strict=True):
+                start = time.perf_counter()
+                result: Any = call()
+                seconds = time.perf_counter() - start
+                shares = result if step.parts else (1,)
+                times += (seconds * share / (sum(shares) or 1) for share in shares)
+            runs.append(times)
+        rows = ((step.node, row) for step in program.plan.steps for row in step.rows())
+        timings: dict[Hashable, Timing] = {}  # An operator that takes several like steps is still one row.
+        for (node, row), median in zip(rows, np.median(runs[1:], axis=0), strict=True):
+            timing = Timing(row.name, row.title, row.algorithm())
+            timing = timings.setdefault((node, row.name, row.title, timing.algorithm), timing)
+            timing.seconds += float(median)
+            timing.flops += row.flops
         return list(timings.values())
 
     def check(self, feeds: Sequence[Array]) -> None:

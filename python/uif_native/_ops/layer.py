@@ -299,6 +299,10 @@ class Layer:
         self._check_buffers(call, x_type, None, result)
         return partial(_run_call, call.native, source, addend, result)
 
+    def _native_call(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
+        """The prepared call for a plain array, to be run as part of a chain."""
+        return self._prepare(shape, Encoding(dtype), None, None).native
+
     def plan(self, shape: Sequence[int], dtype: DTypeLike | None = None) -> Plan:
         """What would run on an input of this shape, and why. Its `dtype` is by default the weights'."""
         if not is_sequence(shape) or getattr(shape, "ndim", 1) != 1:

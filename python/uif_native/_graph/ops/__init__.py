@@ -4,6 +4,7 @@ from . import (
     activations,
     arithmetic,
     branches,
+    chains,
     movement,
     normalization,
     pooling,
@@ -11,13 +12,13 @@ from . import (
     quantized,
     resize,
     shapes,
-    strips,
 )
 
 __all__ = [
     "activations",
     "arithmetic",
     "branches",
+    "chains",
     "movement",
     "normalization",
     "pooling",
@@ -25,5 +26,4 @@ __all__ = [
     "quantized",
     "resize",
     "shapes",
-    "strips",
 ]

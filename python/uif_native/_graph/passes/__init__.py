@@ -22,7 +22,7 @@ PASSES = (
     quantized.quantize_layers,
     layers.fuse_padding,
     layout.choose_input_layouts,
-    layers.fuse_bottlenecks,
+    layers.fuse_chains,
     layers.pack_layers,
 )
 

@@ -147,44 +147,41 @@ def fuse_residuals(graph: Graph, node: Node) -> None:
             return
 
 
-def _float_convolution(node: Node | None) -> Convolution | None:
-    """The geometry of a 2-D float32 layer with explicit padding."""
-    layer: Layer | None = node.attributes["layer"] if node else None
+def _role_in_chain(node: Node) -> str:
+    """Of a float32 2-D layer that Winograd would not speed up: "depthwise", "pointwise" or "stem"."""
+    layer: Layer = node.attributes["layer"]
+    geometry = layer.geometry
     if (
-        layer is None
-        or layer.input
+        layer.input
         or layer.output
         or layer.is_exact
-        or type(layer.geometry) is not Convolution
+        or type(geometry) is not Convolution
+        or geometry.rank != 4
     ):
-        return None
-    return layer.geometry if layer.geometry.rank == 4 and not layer.geometry.window.is_same else None
+        return ""
+    if geometry.groups > 1:
+        return "depthwise" if geometry.groups == geometry.channels == geometry.input_channels else ""
+    if geometry.window.kernel == (1, 1):
+        return "pointwise"
+    return "stem" if geometry.input_channels <= 4 and max(geometry.window.kernel) <= 3 else ""
 
 
-def _is_pointwise(geometry: Convolution) -> bool:
-    window = geometry.window
-    return window.kernel == window.strides == (1, 1) and window.pads == ((0, 0), (0, 0))
+_CHAIN_LINKS = {("stem", "depthwise"), ("pointwise", "depthwise"), ("depthwise", "pointwise")}
 
 
 @for_each("Layer")
-def fuse_bottlenecks(graph: Graph, node: Node) -> None:
-    """A widening pointwise layer, a depthwise one and a pointwise one become one node, to run in strips."""
-    middle = graph.sole_producer(node.inputs[0], "Layer")
-    first = middle and graph.sole_producer(middle.inputs[0], "Layer")
-    expand, depthwise, project = map(_float_convolution, (first, middle, node))
-    if not (first and middle and expand and depthwise and project) or first.input(1) or middle.input(1):
+def fuse_chains(graph: Graph, node: Node) -> None:
+    """A depthwise layer takes in the cheap layer on each side of it, to run with them in strips."""
+    earlier = graph.sole_producer(node.inputs[0], "Layer", "Chain")
+    if earlier is None or earlier.input(1):
         return
-    widens = expand.channels > expand.input_channels
-    if widens and depthwise.groups == expand.channels and _is_pointwise(expand) and _is_pointwise(project):
-        window = replace(depthwise.window, pads=((0, 0), depthwise.window.pads[1]))
-        unpadded = replace(middle.attributes["layer"], geometry=replace(depthwise, window=window))
-        nodes = [first, middle, replace(node)]
-        graph.rewrite(node, "Bottleneck", first.inputs[0], node.input(1), nodes=nodes, unpadded=unpadded)
+    nodes = [*earlier.attributes.get("nodes", [earlier]), replace(node)]
+    roles = [_role_in_chain(link) for link in nodes]
+    if roles.count("depthwise") == 1 and (roles[-2], roles[-1]) in _CHAIN_LINKS:
+        graph.rewrite(node, "Chain", earlier.inputs[0], node.input(1), nodes=nodes)
 
 
-@for_each("Layer", "Bottleneck")
+@for_each("Layer", "Chain")
 def pack_layers(graph: Graph, node: Node) -> None:
     for part in node.attributes.get("nodes", [node]):
         part.attributes["layer"].pack()
-    if node.op == "Bottleneck":
-        node.attributes["unpadded"].pack()
