@@ -64,11 +64,11 @@ py::object matmul(Arguments arguments) {
   call.k = size_at(a, 1);
   call.n = has_columns ? size_at(b, 1) : 1;
   require(size_at(b, b_depth) == call.k, "the inner sizes differ");
-  call.activation = read_activation(arguments[4]);
+  if (arguments[4] != Py_None) call.activation = read_activation(arguments[4]);
   call.alpha = read_real(arguments[5]);
   call.beta = read_real(arguments[6]);
-  call.bias = channel_vector(bias, call.n);
-  call.b_quantization = channel_quantization(types.scales, types.zero_points, b.type, call.n);
+  if (bias) call.bias = channel_vector(bias, call.n);
+  if (!plain) call.b_quantization = channel_quantization(types.scales, types.zero_points, b.type, call.n);
   const DType type = plain ? a.type : read_dtype(types.dtype);
   check_types(a.type, b.type, bias ? bias.type : type, residual ? residual.type : type, type,
               call.activation);

@@ -6,13 +6,20 @@
 namespace uif::kernels {
 namespace {
 
+// A small product takes only a few divisions' time, and its quotients are small.
+UIF_INLINE int64_t quotient(int64_t a, int64_t b) {
+  return a < 4 * b ? (a >= b) + (a >= 2 * b) + (a >= 3 * b) : a / b;
+}
+
 // MaxRows limits which tiles are built.
 template <class P, class Stored, class Tiles, int MaxRows>
 class Tiler {
  public:
   static void multiply(const Strip& s) {
     // The columns after the last whole panel take a pass of their own, with tiles of their own height.
-    const int64_t rest = s.columns % (s.panel_vectors * kLanes), whole = s.columns - rest;
+    const int64_t width = s.panel_vectors * kLanes;
+    const int64_t whole = s.columns < width ? 0 : quotient(s.columns, width) * width,
+                  rest = s.columns - whole;
     const Tiler panels(s, 0, whole), last(s, whole, rest);
     const bool is_one_grid =
         (whole == 0 || rest == 0) && rest % kLanes == 0 && panels.taller_ + last.taller_ == 0;
@@ -48,11 +55,12 @@ class Tiler {
     if (columns == 0) return;
     const int64_t panel_width = s.panel_vectors * kLanes;
     vectors_ = static_cast<int>((lesser(columns, panel_width) + kLanes - 1) / kLanes);
-    panels_ = columns < panel_width ? 1 : columns / panel_width;
-    b_offset_ = column == 0 ? 0 : column / panel_width * s.panel_stride;
+    panels_ = columns < panel_width ? 1 : quotient(columns, panel_width);
+    b_offset_ = column == 0 ? 0 : quotient(column, panel_width) * s.panel_stride;
     const int64_t tallest = tile_rows(vectors_);
-    down_ = (s.rows + tallest - 1) / tallest;
-    height_ = static_cast<int>(s.rows / down_), taller_ = s.rows % down_;
+    down_ = quotient(s.rows + tallest - 1, tallest);
+    for (height_ = static_cast<int>(lesser(tallest, s.rows)); height_ * down_ > s.rows;) --height_;
+    taller_ = s.rows - height_ * down_;
 
     ahead_ = {s.b, 0, 0, 0, 0};
     const int64_t prefetches = prefetches_per_unroll(height_ + (taller_ > 0));

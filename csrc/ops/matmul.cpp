@@ -16,6 +16,8 @@ using kernels::KernelTable;
 
 // What one task's block of results may take; its partial sums and its staged copies are each as large.
 constexpr int64_t kTaskBytes = 2 << 20;
+// A right operand this small is as quick to read where it is as to pack.
+constexpr int64_t kInPlaceBytes = 48 << 10;
 
 // Matrices stacked evenly over one right operand are a single, taller matrix.
 bool can_fold(const Matmul& call) {
@@ -121,35 +123,54 @@ void multiply_few_rows(const KernelTable& table, const Engine& engine, const Mat
   });
 }
 
-// A small, plain product is one call of the kernel, and planning it would take as long.
+// `b` holds whole vectors of columns.
+void multiply_in_place(const Engine& engine, const Matrix& a, const Matrix& b, const Matrix& out, int64_t m,
+                       int64_t k, int64_t first, int64_t columns) {
+  const int64_t tap = 0, size = out.column_stride;
+  const int vectors = best_panel_vectors(engine, columns);
+  engine.multiply({m, columns, a.data, a.row_stride, nullptr, &tap, 1, k, b.data + first * size, b.row_stride,
+                   vectors * engine.lanes * size, vectors, nullptr, nullptr, 0, out.data + first * size,
+                   out.row_stride, nullptr});
+}
+
+// For less than a vector of columns.
+void multiply_padded(const KernelTable& table, const Engine& engine, const Matmul& call) {
+  alignas(kCacheLine) byte padded[kSmallSide * kCacheLine];
+  std::memset(padded, 0, static_cast<size_t>(call.k * kCacheLine));
+  table.copy.move({call.b.data, call.b.row_stride, padded, kCacheLine, call.k, call.n * call.b.column_stride},
+                  1, 0, 0);
+  multiply_in_place(engine, call.a, {padded, call.b.type, kCacheLine}, call.out, call.m, call.k, 0, call.n);
+}
+
+// A small, plain product is a call or two of the kernel, and planning it would take as long.
 bool multiply_at_once(const KernelTable& table, const Matmul& call) {
   const Engine& engine = (call.out.type == DType::f64 ? table.f64 : table.f32).engine;
   const auto is_dense = [&](const Matrix& x) {
     return x.type == engine.sum && x.column_stride == size_of(x.type);
   };
-  if (!is_small(call) || !call.batch.empty() || !is_dense(call.a) || !is_dense(call.b) ||
-      !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
+  if (std::max({call.m, call.k, call.n}) > 2 * kSmallSide || !call.batch.empty() || !is_dense(call.a) ||
+      !is_dense(call.b) || !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
       call.activation.kind != ActivationKind::none) {
     return false;
   }
-  const int64_t size = size_of(engine.sum), lanes = engine.lanes, whole = call.n & -lanes;
-  const auto multiply = [&](const byte* b, int64_t b_stride, int64_t first, int64_t columns) {
-    const int64_t tap = 0, width = best_panel_width(engine, columns);
-    engine.multiply({call.m, columns, call.a.data, call.a.row_stride, nullptr, &tap, 1, call.k, b, b_stride,
-                     width * size, static_cast<int>(width / lanes), nullptr, nullptr, 0,
-                     call.out.data + first * size, call.out.row_stride, nullptr});
-  };
-  if (whole > 0) {
-    multiply(call.b.data, call.b.row_stride, 0, whole);
+  const int64_t lanes = engine.lanes, whole = call.n & -lanes;
+  const auto multiply_rows = [&](const Matrix& a, const Matrix& out, int64_t rows) {
+    multiply_in_place(engine, a, call.b, out, rows, call.k, 0, whole);
     // The last vector steps back to fit, and so computes some columns twice.
-    if (whole < call.n)
-      multiply(call.b.data + (call.n - lanes) * size, call.b.row_stride, call.n - lanes, lanes);
+    if (whole < call.n) multiply_in_place(engine, a, call.b, out, rows, call.k, call.n - lanes, lanes);
+  };
+  if (is_small(call)) {
+    whole > 0 ? multiply_rows(call.a, call.out, call.m) : multiply_padded(table, engine, call);
     return true;
   }
-  alignas(kCacheLine) byte padded[kSmallSide * kCacheLine];
-  std::memset(padded, 0, static_cast<size_t>(call.k * kCacheLine));
-  table.copy.move({call.b.data, call.b.row_stride, padded, kCacheLine, call.k, call.n * size}, 1, 0, 0);
-  multiply(padded, kCacheLine, 0, call.n);
+  if (whole == 0 || call.k * call.n * call.b.column_stride > kInPlaceBytes) return false;
+  const int threads = threads_for(static_cast<double>(call.m * call.k * call.n));
+  const Cuts rows{call.m, 1, threads};
+  runtime::parallel_for(rows.parts, threads, [&](int64_t part) {
+    Matrix a = call.a, out = call.out;
+    a.data += rows.begin(part) * a.row_stride, out.data += rows.begin(part) * out.row_stride;
+    multiply_rows(a, out, rows.size(part));
+  });
   return true;
 }
 
@@ -172,7 +193,7 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
   const int64_t rows_in_l1 = row_span % 4096 == 0 ? 8 : row_span % 2048 == 0 ? 16 : 32;
   Blocking blocking;
   int64_t task_columns;
-  if (by_rows && call.m <= 128 && (128 * row_span <= 16384 || call.k * row_span <= 48 * 1024)) {
+  if (by_rows && call.m <= 128 && (128 * row_span <= 16384 || call.k * row_span <= kInPlaceBytes)) {
     right.in_place = readable;
     blocking = {std::clamp<int64_t>(16384 / row_span, 128, 512), round_up(call.n, width)};
     task_columns = 4096;

@@ -120,15 +120,6 @@ void subtract_zero_points(const Panels& from, int64_t columns, const Panels& to)
 
 }  // namespace
 
-int64_t best_panel_width(const kernels::Engine& engine, int64_t columns) {
-  const int64_t vectors = divide_up(columns, engine.lanes), best = engine.panel_vectors;
-  if (vectors <= kernels::kMaxPanelVectors && vectors > 0 && engine.tile_rows[vectors] > 0)
-    return vectors * engine.lanes;
-  // A last panel of one vector runs slowly, which matters only when there are few panels.
-  const bool three_is_better = vectors % best == 1 && vectors % 3 != 1 && vectors < 10;
-  return (three_is_better ? 3 : best) * engine.lanes;
-}
-
 void pack(const KernelTable& table, const View& plain, const Panels& panels) {
   transfer_panels(table, Direction::pack, plain, panels);
 }

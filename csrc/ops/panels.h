@@ -32,7 +32,19 @@ struct Panels {
 };
 
 // The panel width that wastes least on this many columns.
-int64_t best_panel_width(const kernels::Engine& engine, int64_t columns);
+inline int best_panel_vectors(const kernels::Engine& engine, int64_t columns) {
+  // The rule only looks at a few vectors, and counting those is quicker than dividing.
+  constexpr int kFew = 10;
+  int vectors = 1;
+  while (vectors < kFew && vectors * engine.lanes < columns) ++vectors;
+  if (vectors <= kernels::kMaxPanelVectors && engine.tile_rows[vectors] > 0) return vectors;
+  // A last panel of one vector runs slowly, which matters only when there are few panels.
+  const bool three_is_better = vectors < kFew && vectors % 3 != 1 && vectors % engine.panel_vectors == 1;
+  return three_is_better ? 3 : engine.panel_vectors;
+}
+inline int64_t best_panel_width(const kernels::Engine& engine, int64_t columns) {
+  return best_panel_vectors(engine, columns) * engine.lanes;
+}
 
 // `plain` is (columns, depth, height, width, channels), of the panels' type.
 void pack(const kernels::KernelTable& table, const View& plain, const Panels& panels);
