@@ -1,6 +1,7 @@
 """The session's interface, and what it says to damaged models and wrong feeds."""
 
 import gc
+import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -65,6 +66,8 @@ def test_nothing_grows_over_many_runs_or_sizes(session):
         for size in sizes:
             session.run(None, {"x": np.zeros((1, 3, size, 2), np.float32)})
         gc.collect()
+        # The interpreter keeps a few thousand attribute names, whoever looked them up.
+        (sys._clear_internal_caches if sys.version_info >= (3, 13) else sys._clear_type_cache)()
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
