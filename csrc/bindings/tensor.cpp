@@ -280,11 +280,13 @@ tensor::Stack dense_stack(const Array& array, int ndim) {
   return {array.data, array.shape[0], array.shape[1], inner, array.shape[1] * stride, stride};
 }
 
-py::object mean(handle x, handle out) {
+py::object reduce(handle kind, handle x, handle out) {
+  const auto reduction = static_cast<tensor::Reduction>(read_choice(kind, {"mean", "sum", "max", "min"}));
   const Array from = readable(x);
   const tensor::Stack stack = dense_stack(from, 3);
   const Array to = contiguous(writable(out), {from.shape[0], from.shape[2]});
-  return bound({from, to}, [stack, result = floats(to)] { tensor::mean(stack, result); });
+  return bound({from, to},
+               [reduction, stack, result = floats(to)] { tensor::reduce(reduction, stack, result); });
 }
 
 py::object softmax(handle x, handle out, bool log) {
@@ -352,7 +354,7 @@ void bind_tensor(py::module_& module) {
   module.def("max_pool", max_pool).def("resize", resize);
   module.def("average_pool", average_pool, py::arg(), py::arg(), py::arg(), py::arg(), py::arg(), py::arg(),
              py::arg(), py::arg(), py::arg("qx") = py::none(), py::arg("qout") = py::none());
-  module.def("mean", mean)
+  module.def("reduce", reduce)
       .def("softmax", softmax)
       .def("layer_norm", layer_norm)
       .def("group_norm", group_norm);

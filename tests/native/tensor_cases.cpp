@@ -188,7 +188,7 @@ std::unique_ptr<Case> tensor_reductions(Random& random, int index) {
   };
   test->operation = [=, from = stack(x), to = stack(test->out), result = floats(test->out),
                      gain = floats(scale), shift = floats(bias)] {
-    if (kind == kMean) return tensor::mean(from, result);
+    if (kind == kMean) return tensor::reduce(tensor::Reduction::mean, from, result);
     if (kind != kNorm) return tensor::softmax(from, to.data, kind == kLogSoftmax);
     if (inner == 1) return tensor::layer_norm(from, gain, shift, result, 1);
     tensor::group_norm(from, gain, shift, to, inner, 1, {});

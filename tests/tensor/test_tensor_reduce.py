@@ -20,14 +20,26 @@ STACKS = [
 @pytest.mark.parametrize("shape", STACKS, ids=str)
 def test_mean(run, rng, shape):
     x, out = rng.standard_normal(shape, np.float32), np.empty(shape[::2], np.float32)
-    assert_allclose(run(tensor.mean(x, out), out), x.mean(axis=1, dtype=np.float64), atol=2e-7)
+    assert_allclose(run(tensor.reduce("mean", x, out), out), x.mean(axis=1, dtype=np.float64), atol=2e-7)
+
+
+@pytest.mark.parametrize("shape", [*STACKS, (2, 0, 1), (2, 0, 3)], ids=str)
+@pytest.mark.parametrize("specials", [0, 9])
+def test_sums_and_extremes(run, rng, shape, specials):
+    x, out = rng.standard_normal(shape, np.float32) - 4, np.empty(shape[::2], np.float32)
+    if x.size:
+        x.flat[rng.integers(x.size, size=specials)] = np.resize([np.nan, np.inf, -np.inf], specials)
+    assert_array_equal(run(tensor.reduce("max", x, out), out), x.max(axis=1, initial=-np.inf))
+    assert_array_equal(run(tensor.reduce("min", x, out), out), x.min(axis=1, initial=np.inf))
+    with np.errstate(invalid="ignore"):
+        assert_allclose(run(tensor.reduce("sum", x, out), out), x.sum(axis=1, dtype=np.float64), rtol=1e-6)
 
 
 @pytest.mark.parametrize("inner", [1, 2])
 def test_a_long_mean_does_not_drift_and_an_empty_one_is_nan(run, inner):
     x, out = np.full((1, 1_000_000, inner), 0.1, np.float32), np.empty((1, inner), np.float32)
-    assert_allclose(run(tensor.mean(x, out), out), 0.1, rtol=1e-6)
-    assert np.isnan(run(tensor.mean(x[:, :0], out), out)).all()
+    assert_allclose(run(tensor.reduce("mean", x, out), out), 0.1, rtol=1e-6)
+    assert np.isnan(run(tensor.reduce("mean", x[:, :0], out), out)).all()
 
 
 @pytest.mark.parametrize("log", [False, True])

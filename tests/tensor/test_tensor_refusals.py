@@ -33,7 +33,7 @@ REFUSALS = {
         IMAGE, floats(1, 1, 2), [np.array([[4]], np.int64)], None
     ),
     "shape (1, taps)": lambda: tensor.resize(IMAGE, floats(1, 1, 2), [np.zeros((2, 1), np.int64)], None),
-    "does not fit": lambda: tensor.mean(IMAGE, floats(1, 1)),
+    "does not fit": lambda: tensor.reduce("mean", IMAGE, floats(1, 1)),
     "C-contiguous": lambda: tensor.softmax(floats(2, 4, 1).T, IMAGE, False),
     "float32 (2,)": lambda: tensor.layer_norm(floats(2, 3), ROW, ROW, floats(2, 3), 1e-5),
     "0 groups do not divide 2": lambda: tensor.group_norm(IMAGE, ROW, ROW, IMAGE, 0, 1e-5, NONE),

@@ -47,6 +47,8 @@ void install_tensor_kernels(TensorKernels& k) {
   k.weighted_sum = combine_windows<V, float, RunningWeightedSum<V>>;
   k.column_sums = column_sums<V>;
   k.column_softmax = column_softmax<V>;
+  k.column_maxima = column_maxima<V>;
+  k.maximum_of = maximum_of<V>;
   k.sum = row_sum<V>;
   k.softmax = row_softmax<V>;
   k.layer_norm = row_layer_norm<V>;

@@ -1,7 +1,7 @@
 // Sums along rows and down columns, and the operators that are built on them.
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/tensor/formulas.h"
 
 namespace uif::kernels {
 namespace {
@@ -131,6 +131,34 @@ void row_layer_norm(const float* x, const float* scale, const float* bias, float
     const auto normal = V::mul(V::sub(access.load(x + i), mean), gain);
     access.store(out + i, V::fma(normal, access.load(scale + i), access.load(bias + i)));
   });
+}
+
+template <class V>
+void column_maxima(const Columns& columns, float sign, float* out) {
+  const Columns c = columns;
+  for_each_vector<V>(c.count, [&](int64_t i, auto access) UIF_LAMBDA {
+    auto found = V::broadcast(-HUGE_VALF);
+    NanWatch<V> watch;
+    for (int64_t row = 0; row < c.rows; ++row) {
+      const auto x = V::mul(access.load(as<float>(c.x + row * c.stride) + i), V::broadcast(sign));
+      found = V::max(found, x);
+      watch.see(x);
+    }
+    access.store(out + i, watch.maximum(found));
+  });
+}
+
+// The row is folded into one vector's width.
+template <class V>
+float maximum_of(const float* x, int64_t count, float sign) {
+  const int64_t rows = count / V::kLanes;
+  float lanes[V::kLanes], found = -HUGE_VALF;
+  column_maxima<V>({reinterpret_cast<const byte*>(x), sizeof lanes, rows, V::kLanes}, sign, lanes);
+  bool has_nan = false;
+  const auto take = [&](float value) UIF_LAMBDA { found = greater(found, value), has_nan |= value != value; };
+  for (const float value : lanes) take(value);
+  for (int64_t i = rows * V::kLanes; i < count; ++i) take(x[i] * sign);
+  return has_nan ? NAN : found;
 }
 
 template <class V>

@@ -76,6 +76,10 @@ struct TensorKernels {
   void (*column_sums)(const Columns&, float* sums, float* squares);
   void (*column_softmax)(const Columns&, std::byte* out, bool log);  // `out` has the same stride
 
+  // The largest of `sign` times each column, or of a row; NaN if there is one.
+  void (*column_maxima)(const Columns&, float sign, float* out);
+  float (*maximum_of)(const float* x, int64_t count, float sign);
+
   double (*sum)(const float* x, int64_t count);
   void (*softmax)(const float* x, float* out, int64_t count, bool log);
   void (*layer_norm)(const float* x, const float* scale, const float* bias, float* out, int64_t count,

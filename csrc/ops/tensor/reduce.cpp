@@ -98,18 +98,53 @@ void for_each_row(const Stack& x, const Body& body) {
   });
 }
 
-}  // namespace
-
-void mean(const Stack& x, float* out) {
+void add_up(const Stack& x, double divisor, float* out) {
   if (x.inner == 1) {
-    for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
-      out[index] = static_cast<float>(k.sum(row(x, index), x.n) / static_cast<double>(x.n));
-    });
-  } else {
-    for_each_column(x, false, [&](int64_t index, const Moments& found) {
-      out[index] = static_cast<float>(found.mean());
+    return for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
+      out[index] = static_cast<float>(k.sum(row(x, index), x.n) / divisor);
     });
   }
+  for_each_column(x, false, [&](int64_t index, const Moments& found) {
+    out[index] = static_cast<float>(found.sum / divisor);
+  });
+}
+
+// Calls body(kernels, columns, outer, column) for each block of whole columns.
+template <class Body>
+void for_each_block(const Stack& x, const Body& body) {
+  const kernels::TensorKernels& k = runtime::active_kernels().tensor;
+  const int64_t across = pieces(x.inner, kColumns);
+  split(x.outer * across, size(x), [&](int64_t first, int64_t end) {
+    for (int64_t block = first; block < end; ++block) {
+      const int64_t outer = block / across, column = block % across * kColumns;
+      body(k,
+           kernels::Columns{x.data + outer * x.outer_stride + column * kFloat, x.stride, x.n,
+                            std::min(kColumns, x.inner - column)},
+           outer, column);
+    }
+  });
+}
+
+// The minimum is minus the maximum of the negated values.
+void find_extremes(const Stack& x, float sign, float* out) {
+  if (x.inner == 1) {
+    return for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
+      out[index] = sign * k.maximum_of(row(x, index), x.n, sign);
+    });
+  }
+  for_each_block(x, [&](const auto& k, const kernels::Columns& columns, int64_t outer, int64_t column) {
+    float* found = out + outer * x.inner + column;
+    k.column_maxima(columns, sign, found);
+    for (int64_t i = 0; i < columns.count; ++i) found[i] *= sign;
+  });
+}
+
+}  // namespace
+
+void reduce(Reduction reduction, const Stack& x, float* out) {
+  if (reduction == Reduction::mean) return add_up(x, static_cast<double>(x.n), out);
+  if (reduction == Reduction::sum) return add_up(x, 1, out);
+  if (x.outer * x.inner > 0) find_extremes(x, reduction == Reduction::maximum ? 1.0f : -1.0f, out);
 }
 
 void softmax(const Stack& x, byte* out, bool log) {
@@ -119,15 +154,8 @@ void softmax(const Stack& x, byte* out, bool log) {
       k.softmax(row(x, index), reinterpret_cast<float*>(out) + index * x.n, x.n, log);
     });
   }
-  const kernels::TensorKernels& k = runtime::active_kernels().tensor;
-  const int64_t across = pieces(x.inner, kColumns);
-  split(x.outer * across, size(x), [&](int64_t first, int64_t end) {
-    for (int64_t block = first; block < end; ++block) {
-      const int64_t column = block % across * kColumns,
-                    offset = block / across * x.outer_stride + column * kFloat;
-      k.column_softmax({x.data + offset, x.stride, x.n, std::min(kColumns, x.inner - column)}, out + offset,
-                       log);
-    }
+  for_each_block(x, [&](const auto& k, const kernels::Columns& columns, int64_t, int64_t) {
+    k.column_softmax(columns, out + (columns.x - x.data), log);
   });
 }
 

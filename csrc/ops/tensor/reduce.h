@@ -1,4 +1,4 @@
-// Means, softmax and normalisation, in float32. `out` may be `x` where the two have one shape.
+// Reductions, softmax and normalisation, in float32. `out` may be `x` where the two have one shape.
 #pragma once
 
 #include "ops/view.h"
@@ -12,8 +12,10 @@ struct Stack {
   int64_t outer_stride, stride;
 };
 
+enum class Reduction { mean, sum, maximum, minimum };
+
 // In these three, every array is C-contiguous.
-void mean(const Stack& x, float* out);
+void reduce(Reduction reduction, const Stack& x, float* out);
 void softmax(const Stack& x, byte* out, bool log);
 void layer_norm(const Stack& x, const float* scale, const float* bias, float* out,
                 double epsilon);  // inner is 1

@@ -78,8 +78,8 @@ def group_norm(
     """Of (batch, pixels, channels)."""
 
 # Every array is C-contiguous.
-def mean(x: _Array, out: _Array, /) -> _Run:
-    """From (outer, n, inner) to (outer, inner)."""
+def reduce(kind: str, x: _Array, out: _Array, /) -> _Run:
+    """mean, sum, max or min, from (outer, n, inner) to (outer, inner)."""
 
 def softmax(x: _Array, out: _Array, log: bool, /) -> _Run:
     """Over the middle of three axes."""

@@ -10,6 +10,7 @@ from . import (
     pooling,
     products,
     quantized,
+    reductions,
     resize,
     shapes,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "pooling",
     "products",
     "quantized",
+    "reductions",
     "resize",
     "shapes",
 ]

@@ -1,10 +1,9 @@
-"""Broadcasting arithmetic and reductions: native for float32, NumPy for the integers that describe shapes."""
+"""Broadcasting arithmetic: native for float32, NumPy for the integers that describe shapes."""
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from ..builder import Builder
 from ..epilogue import NO_ACTIVATION, RELU, Activation, is_8_bit
 from ..ir import Array
 from ..registry import Expander, expansion, operator
-from ..tensor import Shape, Tensor, channels_last_order, inverse, normalize_axis
+from ..tensor import Tensor, channels_last_order
 
 
 def require_float32(*tensors: Tensor) -> None:
@@ -159,83 +158,3 @@ def cast(b: Builder, x: Tensor, *, to: np.dtype[Any], saturate: int = 1, round_m
 @operator("CastLike", shape_only=["like"])
 def cast_like(b: Builder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return cast(b, x, to=like.dtype)
-
-
-def mean(b: Builder, x: Tensor, axes: Shape) -> Tensor:
-    """The mean over `axes`, which stay with size one."""
-    shape = _reduced_shape(x, axes)
-    if x.dtype != np.float32 or not x.size:
-        return b.glue(lambda values: _glue_mean(values, axes), [x], b.empty(shape, x.dtype))
-    # The kernel reduces one run of axes. Those that are adjacent in memory already need no copy.
-    first = min(map(x.order.index, axes), default=0)
-    outer = x.order[:first]
-    order = (*outer, *sorted(x.order[first:], key=lambda axis: axis not in axes))
-    sizes = [math.prod(x.shape[axis] for axis in group) for group in (outer, axes)]
-    inner = x.size // math.prod(sizes)
-    source = b.contiguous(x.transposed(order), (*sizes, inner))
-    out = b.empty((sizes[0], inner), x.dtype)
-    b.emit(kernels.mean, source, out)
-    return b.reshape(out, [shape[axis] for axis in order]).transposed(inverse(order))
-
-
-def _glue_mean(values: Array, axes: Shape) -> Any:
-    return values.sum(axes, keepdims=True) / math.prod(values.shape[axis] for axis in axes)
-
-
-def _reduced_shape(x: Tensor, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-
-
-def _glue_reduction(function: Callable[..., Any]) -> Callable[[Builder, Tensor, Shape], Tensor]:
-    def reduce(b: Builder, x: Tensor, axes: Shape) -> Tensor:
-        out = b.empty(_reduced_shape(x, axes), x.dtype, x.order)
-        return b.glue(lambda values: function(values, axis=axes, keepdims=True), [x], out)
-
-    return reduce
-
-
-def _extreme(values: Array, *, largest: bool, **where: Any) -> Any:
-    low, high = (-np.inf, np.inf) if values.dtype.kind == "f" else (False, True)
-    if values.dtype.kind in "iu":
-        low, high = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
-    return values.max(initial=low, **where) if largest else values.min(initial=high, **where)
-
-
-def _register_reduction(name: str, reduce: Callable[[Builder, Tensor, Shape], Tensor]) -> None:
-    @operator(name, static=["axes"])
-    def run(
-        b: Builder,
-        x: Tensor,
-        axes: Sequence[int] | None = None,
-        *,
-        keepdims: int = 1,
-        noop_with_empty_axes: int = 0,
-    ) -> Tensor:
-        given = np.ravel([] if axes is None else axes).tolist()
-        every = () if noop_with_empty_axes else range(x.rank)
-        chosen = tuple(sorted({normalize_axis(axis, x.rank) for axis in given or every}))
-        result = reduce(b, x, chosen)
-        kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
-        return result if keepdims else b.reshape(result, kept)
-
-
-_register_reduction("ReduceMean", mean)
-_register_reduction("ReduceSum", _glue_reduction(np.sum))
-_register_reduction("ReduceProd", _glue_reduction(np.prod))
-_register_reduction("ReduceMax", _glue_reduction(functools.partial(_extreme, largest=True)))
-_register_reduction("ReduceMin", _glue_reduction(functools.partial(_extreme, largest=False)))
-_register_reduction("ReduceL1", _glue_reduction(lambda x, **where: np.sum(np.abs(x), **where)))
-_register_reduction("ReduceL2", _glue_reduction(lambda x, **where: np.sqrt(np.sum(x * x, **where))))
-
-
-@operator("ArgMax")
-def arg_max(b: Builder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    axis = normalize_axis(axis, x.rank)
-    shape = (*x.shape[:axis], *([1] if keepdims else []), *x.shape[axis + 1 :])
-
-    def find(values: Array) -> Any:
-        if select_last_index:
-            return (x.shape[axis] - 1 - np.flip(values, axis).argmax(axis)).reshape(shape)
-        return values.argmax(axis).reshape(shape)
-
-    return b.glue(find, [x], b.empty(shape, np.int64))

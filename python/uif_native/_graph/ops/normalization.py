@@ -12,8 +12,9 @@ from ..builder import Builder
 from ..epilogue import NO_ACTIVATION, Activation
 from ..registry import Expander, expansion, operator
 from ..tensor import Tensor, inverse, normalize_axis
-from .arithmetic import activate, binary, elementwise, mean, power, require_float32, scalar
+from .arithmetic import activate, binary, elementwise, power, require_float32, scalar
 from .pooling import average_pool
+from .reductions import mean
 from .shapes import along_axis
 
 _FLOAT32_STATISTICS = {"stash_type": (1,)}

@@ -11,7 +11,8 @@ from ..epilogue import Quantization
 from ..registry import operator
 from ..tensor import Tensor
 from ..window import AUTO_PADS, Window
-from .arithmetic import mean, require_float32
+from .arithmetic import require_float32
+from .reductions import mean
 
 
 @operator("MaxPool", choices=AUTO_PADS)
