@@ -39,6 +39,8 @@ struct Call {
   std::optional<ops::View> residual;
   ops::Spatial padding_before{};
   double work = 0;
+
+  bool channels_first() const { return !axes.empty() && axes.back() != ops::kChannel; }
 };
 
 template <typename T>
@@ -207,7 +209,8 @@ py::object prepare_call(Arguments arguments) {
 
 py::object plan_call(Arguments arguments) {
   const Call& call = unwrap<Call>(arguments[0]);
-  const ops::Plan plan = call.layer->packed->plan({call.x.view, {}, call.out.view, call.padding_before});
+  const ops::Plan plan =
+      call.layer->packed->plan({call.x.view, {}, call.out.view, call.padding_before, call.channels_first()});
   py::list candidates;
   for (const auto& candidate : plan.candidates) {
     candidates.append(py::make_tuple(candidate.algorithm, candidate.cycles));
@@ -224,9 +227,9 @@ py::object run_call(Arguments arguments) {
   Output output(arguments[3], call.dtype, x.ndim, call.out.shape.data(), {&x}, residual);
   if (call.out.view.size() > 0) {
     const int64_t* axes = call.axes.data();
-    const ops::LayerCall views{attach(call.x.view, x, axes),
-                               residual ? attach(*call.residual, residual, axes) : ops::View{},
-                               attach(call.out.view, output.array(), axes), call.padding_before};
+    const ops::LayerCall views{
+        attach(call.x.view, x, axes), residual ? attach(*call.residual, residual, axes) : ops::View{},
+        attach(call.out.view, output.array(), axes), call.padding_before, call.channels_first()};
     run_released(call.work, [&] { call.layer->packed->run(views); });
   }
   return output.finish();

@@ -4,6 +4,7 @@
 #include "kernels/activation.h"
 #include "kernels/convert.h"
 #include "kernels/depthwise.h"
+#include "kernels/few_columns.h"
 #include "kernels/few_rows.h"
 #include "kernels/move.h"
 #include "kernels/multiply.h"
@@ -16,9 +17,17 @@ namespace {
 
 template <class F32, class F64, class Tiles>
 void install_arithmetic(KernelTable& table) {
-  table.f32 = {make_engine<FloatProduct<F32>, Tiles, Half, BFloat, int8_t>(), by_columns<F32>, by_rows<F32>,
-               depthwise<F32>, activate_float32<F32>};
-  table.f64 = {make_engine<FloatProduct<F64>, Tiles>(), by_columns<F64>, by_rows<F64>, depthwise<F64>,
+  table.f32 = {make_engine<FloatProduct<F32>, Tiles, Half, BFloat, int8_t>(),
+               by_columns<F32>,
+               by_rows<F32>,
+               multiply_few_columns<F32>,
+               depthwise<F32>,
+               activate_float32<F32>};
+  table.f64 = {make_engine<FloatProduct<F64>, Tiles>(),
+               by_columns<F64>,
+               by_rows<F64>,
+               multiply_few_columns<F64>,
+               depthwise<F64>,
                activate_float64};
   table.depthwise_bytes[0] = depthwise<F32, int8_t>;
   table.depthwise_bytes[1] = depthwise<F32, uint8_t>;

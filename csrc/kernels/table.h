@@ -134,6 +134,8 @@ struct FloatKernels {
   Engine engine;
   void (*by_columns)(const FewRows&);  // B has contiguous columns, b_stride apart
   void (*by_rows)(const FewRows&);     // B has contiguous rows
+  // Bare sums of one tap, for less than a vector of columns. It reads B's rows no further than those.
+  Multiply few_columns;
   void (*depthwise)(const DepthwiseRows&);
   // In place, on `rows` rows of `count` contiguous elements.
   void (*activate)(const Activation&, byte* data, int64_t stride, int64_t rows, int64_t count);

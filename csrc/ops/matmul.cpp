@@ -5,6 +5,7 @@
 #include "ops/copy.h"
 #include "ops/engine.h"
 #include "ops/matrix_tasks.h"
+#include "ops/small_matmul.h"
 #include "runtime/caches.h"
 #include "runtime/registry.h"
 
@@ -16,8 +17,6 @@ using kernels::KernelTable;
 
 // What one task's block of results may take; its partial sums and its staged copies are each as large.
 constexpr int64_t kTaskBytes = 2 << 20;
-// A right operand this small is as quick to read where it is as to pack.
-constexpr int64_t kInPlaceBytes = 48 << 10;
 
 // Matrices stacked evenly over one right operand are a single, taller matrix.
 bool can_fold(const Matmul& call) {
@@ -43,9 +42,6 @@ Matmul folded(Matmul call) {
   call.m *= axis.size;
   return call;
 }
-
-constexpr int64_t kSmallSide = 64;
-bool is_small(const Matmul& call) { return std::max({call.m, call.k, call.n}) <= kSmallSide; }
 
 // A result narrower than half a vector wastes most lanes; its transpose has few rows instead.
 bool is_better_transposed(const Matmul& call, const Engine& engine) {
@@ -123,57 +119,6 @@ void multiply_few_rows(const KernelTable& table, const Engine& engine, const Mat
   });
 }
 
-// `b` holds whole vectors of columns.
-void multiply_in_place(const Engine& engine, const Matrix& a, const Matrix& b, const Matrix& out, int64_t m,
-                       int64_t k, int64_t first, int64_t columns) {
-  const int64_t tap = 0, size = out.column_stride;
-  const int vectors = best_panel_vectors(engine, columns);
-  engine.multiply({m, columns, a.data, a.row_stride, nullptr, &tap, 1, k, b.data + first * size, b.row_stride,
-                   vectors * engine.lanes * size, vectors, nullptr, nullptr, 0, out.data + first * size,
-                   out.row_stride, nullptr});
-}
-
-// For less than a vector of columns.
-void multiply_padded(const KernelTable& table, const Engine& engine, const Matmul& call) {
-  alignas(kCacheLine) byte padded[kSmallSide * kCacheLine];
-  std::memset(padded, 0, static_cast<size_t>(call.k * kCacheLine));
-  table.copy.move({call.b.data, call.b.row_stride, padded, kCacheLine, call.k, call.n * call.b.column_stride},
-                  1, 0, 0);
-  multiply_in_place(engine, call.a, {padded, call.b.type, kCacheLine}, call.out, call.m, call.k, 0, call.n);
-}
-
-// A small, plain product is a call or two of the kernel, and planning it would take as long.
-bool multiply_at_once(const KernelTable& table, const Matmul& call) {
-  const Engine& engine = (call.out.type == DType::f64 ? table.f64 : table.f32).engine;
-  const auto is_dense = [&](const Matrix& x) {
-    return x.type == engine.sum && x.column_stride == size_of(x.type);
-  };
-  if (std::max({call.m, call.k, call.n}) > 2 * kSmallSide || !call.batch.empty() || !is_dense(call.a) ||
-      !is_dense(call.b) || !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
-      call.activation.kind != ActivationKind::none) {
-    return false;
-  }
-  const int64_t lanes = engine.lanes, whole = call.n & -lanes;
-  const auto multiply_rows = [&](const Matrix& a, const Matrix& out, int64_t rows) {
-    multiply_in_place(engine, a, call.b, out, rows, call.k, 0, whole);
-    // The last vector steps back to fit, and so computes some columns twice.
-    if (whole < call.n) multiply_in_place(engine, a, call.b, out, rows, call.k, call.n - lanes, lanes);
-  };
-  if (is_small(call)) {
-    whole > 0 ? multiply_rows(call.a, call.out, call.m) : multiply_padded(table, engine, call);
-    return true;
-  }
-  if (whole == 0 || call.k * call.n * call.b.column_stride > kInPlaceBytes) return false;
-  const int threads = threads_for(static_cast<double>(call.m * call.k * call.n));
-  const Cuts rows{call.m, 1, threads};
-  runtime::parallel_for(rows.parts, threads, [&](int64_t part) {
-    Matrix a = call.a, out = call.out;
-    a.data += rows.begin(part) * a.row_stride, out.data += rows.begin(part) * out.row_stride;
-    multiply_rows(a, out, rows.size(part));
-  });
-  return true;
-}
-
 void multiply_by_panels(const KernelTable& table, const Engine& engine, const Matmul& call,
                         const Finish& finish, bool by_columns, const std::int32_t* zero_points) {
   const runtime::Caches& caches = runtime::caches();
@@ -235,9 +180,9 @@ void multiply_planned(const KernelTable& table, const Matmul& call, bool by_colu
                       {call.n, scale, call.b_quantization.scales, call.bias, call.beta, call.activation, true,
                        call.bias_by_row ? call.m : 0},
                       engine.sum, call.out.type, call.out.quantization, scratch);
-  const bool few_rows = by_columns
-                            ? call.m <= 24 && call.k >= 2 * engine.lanes * (call.m + 1)
-                            : call.m <= kernels::kMaxFewRows && call.n >= 32 * engine.lanes && call.k >= 16;
+  const bool few_rows = by_columns ? call.m <= 24 && call.k >= 2 * engine.lanes * (call.m + 1)
+                                   : call.m <= kernels::kMaxFewRows &&
+                                         call.n >= std::min(32 * engine.lanes, 256) && call.k >= 16;
   if (few_rows && call.b.type == engine.sum)
     return multiply_few_rows(table, engine, call, finish, by_columns);
   multiply_by_panels(table, engine, call, finish, by_columns, zero_points);
@@ -261,7 +206,7 @@ void matmul(const Matmul& call) {
   }
   if (can_fold(call)) return matmul(folded(call));
   const KernelTable& table = runtime::active_kernels();
-  if (!multiply_at_once(table, call)) multiply_planned(table, call, is_column_major(call.b, call.n));
+  if (!multiply_small(table, call)) multiply_planned(table, call, is_column_major(call.b, call.n));
 }
 
 }  // namespace uif::ops

@@ -139,7 +139,7 @@ class LayerCase : public ProductCase {
   ops::Plan plan_;
 };
 
-enum class Spacing { none, for_winograd, strides_and_dilation };
+enum class Spacing { none, for_winograd, dilation, strides_and_dilation };
 
 // Gives `c` one to three axes of about `pixels` outputs in all, with kernel sizes from `kernels`.
 void pick_geometry(Random& random, Convolution& c, int64_t pixels, std::initializer_list<int64_t> kernels,
@@ -154,6 +154,8 @@ void pick_geometry(Random& random, Convolution& c, int64_t pixels, std::initiali
     if (spacing == Spacing::strides_and_dilation) {
       c.stride[axis] = like_last ? c.stride[2] : random.pick({1, 1, 2, 2, 3});
       c.dilation[axis] = like_last ? c.dilation[2] : random.pick({1, 1, 1, 1, 2, 3});
+    } else if (spacing == Spacing::dilation) {
+      c.dilation[axis] = axis == 0 ? 1 : random.pick({1, 2, 2, 3, 5});
     } else if (spacing == Spacing::for_winograd) {
       c.stride[axis] = like_last ? std::min(c.stride[2], c.kernel[axis])
                                  : random.between(1, std::min<int64_t>(c.kernel[axis] - 1, 4));
@@ -256,7 +258,7 @@ std::unique_ptr<Case> winograd(Random& random, int index) {
   const DType type = index % 8 ? DType::f32 : random.pick({DType::f16, DType::bf16});
   c.types = {type, type, type};
   c.algorithm = Algorithm::winograd;
-  pick_geometry(random, c, index % 2 ? 90 : 12, {3}, Spacing::none);
+  pick_geometry(random, c, index % 2 ? 90 : 12, {3}, index % 3 ? Spacing::none : Spacing::dilation);
   return layer_case(random, c);
 }
 
@@ -264,8 +266,9 @@ std::unique_ptr<Case> winograd(Random& random, int index) {
 std::unique_ptr<Case> winograd_pieces(Random& random, int index) {
   Convolution c = pick_channels(random, 0, {1, index % 6 ? 1 : 2}, {2, index % 2 ? 3 : 9}, {1, 17});
   c.algorithm = Algorithm::winograd;
-  pick_geometry(random, c, 30, {2, 2, 3, 3, 4, 4, 5, 5, 7, index % 8 ? 3 : 11},
-                random.one_in(3) ? Spacing::none : Spacing::for_winograd);
+  pick_geometry(
+      random, c, 30, {2, 2, 3, 3, 4, 4, 5, 5, 7, index % 8 ? 3 : 11},
+      random.pick({Spacing::none, Spacing::dilation, Spacing::for_winograd, Spacing::for_winograd}));
   return layer_case(random, c);
 }
 

@@ -110,6 +110,7 @@ def random_case(rng, kind, rank=None):
     elif kind == "winograd":
         dilation[:], kernel[-1], inputs = 1, max(kernel[-1], 2), max(inputs, 2)
         stride[:] = np.minimum(stride, np.maximum(kernel - 1, 1))
+        dilation[-2:] = np.where(stride == 1, each_axis(1, 1, 1, 2, 3), 1)[-2:]
         groups = pick(1, 1, 1, 2)
     if kind == "grouped" or (kind == "transposed" and pick(True, False, False)):
         groups, inputs, outputs = pick(2, 3, 5), pick(1, 2, 4, 8, 9), pick(1, 3, 4, 8, 17)

@@ -149,6 +149,11 @@ LARGE = {
         (40, 24, 7, 7),
         {"stride": 2, "padding": 3, "algorithm": "winograd"},
     ),
+    "winograd_dilated": (
+        (2, 40, 37, 42),
+        (50, 40, 3, 3),
+        {"padding": 4, "dilation": (3, 5), "algorithm": "winograd"},
+    ),
     "winograd_1d": ((1, 40, 3001), (50, 40, 7), {"padding": 3, "algorithm": "winograd"}),
     "winograd_3d": ((1, 20, 9, 18, 21), (24, 20, 3, 3, 3), {"padding": 1, "algorithm": "winograd"}),
     "transposed": ((1, 60, 25, 27), (60, 40, 4, 4), {"stride": 2, "padding": 1}),

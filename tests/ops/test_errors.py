@@ -93,7 +93,7 @@ VALUE_ERRORS = [
     (lambda: uif.conv2d(X, W, out=X), r"out has shape \(1, 4, 5, 5\).*\(1, 6, 3, 3\)"),
     (lambda: uif.conv2d(X, W, algorithm="fft"), "'measure', not 'fft'"),
     (lambda: uif.conv2d(X, W, stride=3, algorithm="winograd"), "(?i)winograd"),
-    (lambda: uif.Conv2d(W, dilation=2, algorithm="winograd"), "(?i)winograd"),
+    (lambda: uif.Conv2d(W, stride=2, dilation=2, algorithm="winograd"), "(?i)winograd"),
     (lambda: uif.Conv2d(W[:, :1], groups=6, algorithm="winograd"), "(?i)winograd"),
     (lambda: uif.Conv2d(W, algorithm="winograd")(X.astype(np.float64)), "(?i)winograd"),
     (lambda: uif.conv_transpose2d(X, W[:4], stride=2, output_padding=2), r"output_padding \(2, 2\)"),

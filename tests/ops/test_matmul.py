@@ -218,6 +218,35 @@ def test_guard_pages(rng, dtype, at_end):
         assert_close(uif.gemm(a, b, outs[m, n], out=outs[m, n]), expected, result)
 
 
+@needs_guard_pages
+@single_and_double
+@pytest.mark.parametrize("m", [1, 5, 41])
+def test_ragged_rows_run_over_only_into_their_own_matrix(rng, dtype, m):
+    for k, n in itertools.product((3, 700), (1, 3, 7, 10, 20, 33, 100)):
+        a, b, addend = (guarded(sample(rng, shape, dtype)) for shape in ((m, k), (k, n), (m, n)))
+        out, expected = guarded(np.zeros((m, n), dtype)), wide(a) @ wide(b)
+        assert_close(uif.matmul(a, b, out=out), expected, dtype, context=(k, n))
+        assert_close(uif.gemm(a, b, addend, out=out), expected + addend, dtype, context=(k, n))
+
+
+@needs_guard_pages
+@single_and_double
+@pytest.mark.parametrize(
+    "size", [(1, 9, 1), (3, 3, 3), (15, 4, 7), (16, 16, 16), (9, 0, 5), (70, 20, 37)], ids=str
+)
+def test_batches_of_small_products(rng, set_threads, dtype, size):
+    m, k, n = size
+    for left, right in [((1,), (1,)), ((7,), (7,)), ((2, 401), (2, 401)), ((3, 1), (90,)), ((), (5,))]:
+        a, b = guarded(sample(rng, (*left, m, k), dtype)), guarded(sample(rng, (*right, k, n), dtype))
+        expected, results = wide(a) @ wide(b), set()
+        for count in (1, 2, 5):
+            set_threads(count)
+            out = guarded(np.full(expected.shape, np.nan, dtype))
+            assert_close(uif.matmul(a, b, out=out), expected, dtype, context=(left, right))
+            results.add(out.tobytes())
+        assert len(results) == 1
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, bfloat16], ids=str)
 def test_the_same_bits_on_any_number_of_threads(rng, set_threads, dtype):
     sizes = [(4, 8192, 4), (1, 2048, 1000), (16, 700, 500), (211, 530, 190), (3000, 64, 17), (32, 9000, 32)]

@@ -17,9 +17,11 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   const Geometry& g = job.geometry;
   const View &in = window.view, &out = output.target(), &residual = output.residual();
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
-  // Two output rows share their inputs.
-  const bool pairs = g.kernel[0] == 1 && window.dilation[1] == 1 && window.stride[1] == window.stride[2] &&
-                     window.stride[1] <= g.kernel[1];
+  // Two output rows share their inputs. With a stride they share little, and main memory prefers fewer
+  // streams.
+  const bool is_huge = job.call.x.size() * size_of(job.call.x.type) > runtime::caches().l3 / 2;
+  const bool pairs = (window.stride[1] == 1 || !is_huge) && g.kernel[0] == 1 && window.dilation[1] == 1 &&
+                     window.stride[1] == window.stride[2] && window.stride[1] <= g.kernel[1];
   auto** input_rows =
       reinterpret_cast<const byte**>(scratch.take(static_cast<size_t>(2 * kernel_rows) * sizeof(byte*)));
   const bool far_input = in.strides == job.call.x.strides &&

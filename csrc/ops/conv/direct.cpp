@@ -8,6 +8,12 @@ namespace {
 
 using kernels::Engine;
 
+// Stores hide their own wait for L3, but not for main memory; a residual has to be waited for.
+bool has_far_results(const LayerCall& call) {
+  return call.residual.data ? is_far(call.out)
+                            : call.out.size() * size_of(call.out.type) > runtime::caches().l3 / 4;
+}
+
 Window open_window(const Job& job, const Engine& engine, const View& x, const Box& box,
                    runtime::Scratch& scratch) {
   const Geometry& g = job.geometry;
@@ -48,7 +54,7 @@ void convolve_groups(const Job& job, const Engine& engine, const PackedFilters& 
       job, engine, job.call.x.slice(kChannel, first_group * g.channels, groups * g.channels), box, scratch);
   const View& in = window.view;
   Left left{{in.data, in.type, 0, size_of(in.type), in.quantization}, box.pixels()};
-  left.has_far_results = is_far(job.call.out);
+  left.has_far_results = has_far_results(job.call);
   left.row_offsets = list_offsets(box.size, window.stride, in, scratch);
   left.tap_offsets = list_offsets({1, g.kernel[0], g.kernel[1], g.has_long_runs() ? 1 : g.kernel[2]},
                                   window.dilation, in, scratch);
@@ -168,13 +174,13 @@ void run_pointwise(const Job& job, const Method& method) {
 
   runtime::Scratch scratch;
   const Finish finish(job.table, job.terms, engine.sum, product.out.type, product.out.quantization, scratch);
-  for_each_matrix_task(product, finish, {rows, columns, task_cost(job, blocking)},
-                       [&](const MatrixTask& task, const Output& output) {
-                         multiply(
-                             job.table, engine,
-                             {task.a, task.rows, nullptr, nullptr, is_far(job.call.x), is_far(job.call.out)},
-                             right.slice(task.column, task.columns), blocking, output);
-                       });
+  for_each_matrix_task(
+      product, finish, {rows, columns, task_cost(job, blocking)},
+      [&](const MatrixTask& task, const Output& output) {
+        multiply(job.table, engine,
+                 {task.a, task.rows, nullptr, nullptr, is_far(job.call.x), has_far_results(job.call)},
+                 right.slice(task.column, task.columns), blocking, output);
+      });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Winograd convolution: a few tiles at a time are transformed, multiplied plane by plane and transformed
 // back, all in the cache. Height and width are transformed; a third axis adds taps, which share the
-// transformed input.
+// transformed input. With dilation, the pixels that are so far apart make an image of their own.
 #include <cstring>
 
 #include "ops/conv/job.h"
@@ -22,10 +22,21 @@ struct Block {
   int64_t depth, depths, tile, tiles;
 };
 
-// Tiles side by side in one row; the first is the block's `index`-th.
+// Tiles side by side in one row; the first is the block's `index`-th. With dilation, `y` and `x` count only
+// the outputs at this `offset` within each dilation.
 struct TileRun {
   int64_t batch, y, x, tiles, index;
+  std::array<int64_t, 2> offset;
 };
+
+// Every `step`-th pixel of an axis, from `first` on.
+View sieved(View view, int axis, int64_t first, int64_t step) {
+  if (step == 1) return view;
+  view = view.slice(axis, std::min(first, view.shape[axis]),
+                    divide_up(std::max<int64_t>(view.shape[axis] - first, 0), step));
+  if (view.shape[axis] > 1) view.strides[axis] *= step;
+  return view;
+}
 
 class Winograd {
  public:
@@ -35,8 +46,10 @@ class Winograd {
         engine_(job.table.f32.engine),
         form_(form),
         layout_(g_, form, best_panel_width(engine_, g_.filters)),
-        tiles_down_(divide_up(job.call.out.shape[kHeight], form.height.outputs)),
-        tiles_across_(divide_up(job.call.out.shape[kWidth], form.width.outputs)),
+        offsets_{std::clamp<int64_t>(job.call.out.shape[kHeight], 1, g_.dilation[1]),
+                 std::clamp<int64_t>(job.call.out.shape[kWidth], 1, g_.dilation[2])},
+        tiles_down_(divide_up(job.call.out.shape[kHeight], form.height.outputs * g_.dilation[1])),
+        tiles_across_(divide_up(job.call.out.shape[kWidth], form.width.outputs * g_.dilation[2])),
         piece_bytes_(g_.channels * kFloat),
         in_tile_bytes_(spread_stride(
             round_up((layout_.pieces() - 1) * g_.channels + round_up(g_.channels, engine_.lanes),
@@ -44,7 +57,9 @@ class Winograd {
             kFloat)),
         out_tile_bytes_(layout_.block_panels * layout_.panel_width * kFloat) {}
 
-  int64_t tiles() const { return job_.call.out.shape[kBatch] * tiles_down_ * tiles_across_; }
+  int64_t tiles() const {
+    return job_.call.out.shape[kBatch] * tiles_down_ * offsets_[0] * offsets_[1] * tiles_across_;
+  }
   double weight_bytes() const {
     return static_cast<double>(g_.groups) * static_cast<double>(layout_.group_bytes());
   }
@@ -62,7 +77,12 @@ class Winograd {
     const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
     const auto places = static_cast<double>(layout_.places(form_.height.taps, form_.width.taps));
     const double preparing = weight_bytes() * (kCyclesAWeightByte + places / (7 * engine_.lanes)) + 20000;
-    return products + transforms + (job_.single_use ? preparing : 0);
+    // Dilation breaks up the rows that a channels-first image is transposed by.
+    const double gathering =
+        job_.call.channels_first && g_.dilation[2] > 1
+            ? kCyclesAGathered * static_cast<double>(job_.call.x.size() + job_.call.out.size())
+            : 0;
+    return products + transforms + gathering + (job_.single_use ? preparing : 0);
   }
 
   void run() const {
@@ -71,7 +91,7 @@ class Winograd {
     // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill
     // out of it.
     const int64_t row_bytes = layout_.planes * (in_tile_bytes_ + out_tile_bytes_);
-    const int64_t fewest = (g_.kernel[0] > 1 || layout_.planes <= 6 ? 8 : 5) * tile_rows;
+    const int64_t fewest = (l2 >= 1 << 20 ? 9 : g_.kernel[0] > 1 || layout_.planes <= 6 ? 8 : 5) * tile_rows;
     const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192),
                                   std::max<int64_t>(kMaxScratch / least_bytes(), 1));
     const Cuts slices = Cuts::of_at_most(
@@ -107,7 +127,8 @@ class Winograd {
   }
 
  private:
-  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.25;
+  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.25,
+                          kCyclesAGathered = 2;
 
   struct Planes {
     byte* data;
@@ -127,8 +148,14 @@ class Winograd {
     int64_t across = block.tile % tiles_across_, row = block.tile / tiles_across_;
     for (int64_t index = 0; index < block.tiles; across = 0, ++row) {
       const int64_t count = std::min(tiles_across_ - across, block.tiles - index);
-      body(TileRun{row / tiles_down_, row % tiles_down_ * form_.height.outputs, across * form_.width.outputs,
-                   count, index});
+      const int64_t offsets = offsets_[0] * offsets_[1], band = offsets > 1 ? row / offsets : row,
+                    offset = row - band * offsets;
+      body(TileRun{band / tiles_down_,
+                   band % tiles_down_ * form_.height.outputs,
+                   across * form_.width.outputs,
+                   count,
+                   index,
+                   {offset > 0 ? offset / offsets_[1] : 0, offset > 0 ? offset % offsets_[1] : 0}});
       index += count;
     }
   }
@@ -182,8 +209,17 @@ class Winograd {
 
   void transform_run(View image, const TileRun& run, const Planes& planes) const {
     const Pieces &down = layout_.down, &across = layout_.across;
-    int64_t top = run.y * down.stride - job_.call.padding_before[1];
-    int64_t left = run.x * across.stride - job_.call.padding_before[2];
+    // Narrows the image to the pixels that these outputs read, and returns where output 0's first tap is.
+    const auto sieve = [&](int axis) {
+      const int64_t step = g_.dilation[axis - 1],
+                    start = run.offset[axis - kHeight] - job_.call.padding_before[axis - 1];
+      if (step == 1) return start;
+      const int64_t first = (start % step + step) % step;
+      image = sieved(image, axis, first, step);
+      return (start - first) / step;
+    };
+    int64_t top = run.y * down.stride + sieve(kHeight);
+    int64_t left = run.x * across.stride + sieve(kWidth);
     int64_t channels = g_.channels;
     runtime::Scratch scratch;
     const bool is_staged =
@@ -287,13 +323,19 @@ class Winograd {
                         const Planes& planes, const Finish& finish) const {
     const LayerCall& call = job_.call;
     const int64_t step = form_.width.outputs, channel = group * g_.filters + filter;
+    const auto sieve = [&](const View& view) {
+      return sieved(sieved(view.slice(kChannel, channel, filters), kHeight, run.offset[0], g_.dilation[1]),
+                    kWidth, run.offset[1], g_.dilation[2]);
+    };
+    const View all = sieve(call.out);
     const Box box{{run.batch, z, run.y, run.x},
-                  {1, 1, std::min<int64_t>(form_.height.outputs, call.out.shape[kHeight] - run.y),
-                   std::min(run.tiles * step, call.out.shape[kWidth] - run.x)}};
-    const View out = box.of(call.out).slice(kChannel, channel, filters);
+                  {1, 1, std::min<int64_t>(form_.height.outputs, all.shape[kHeight] - run.y),
+                   std::min(run.tiles * step, all.shape[kWidth] - run.x)}};
+    if (box.size[kHeight] <= 0 || box.size[kWidth] <= 0) return;
+    const int64_t count = divide_up(box.size[kWidth], step);
+    const View out = box.of(all);
     runtime::Scratch scratch;
-    const Output output(finish, out, box.of(call.residual).slice(kChannel, channel, filters), channel,
-                        Output::kResidualKept, scratch);
+    const Output output(finish, out, box.of(sieve(call.residual)), channel, Output::kResidualKept, scratch);
     const View& target = output.target();
     // Returns whether those tiles came out finite.
     const auto transform = [&](int64_t first, int64_t tiles) {
@@ -305,19 +347,34 @@ class Winograd {
                               planes.stride, out_tile_bytes_, target.data == out.data && is_far(call.out)},
                              epilogue, output.residual().strides[kHeight]);
     };
-    if (transform(0, run.tiles)) return output.deliver();
+    if (transform(0, count)) return output.deliver();
 
     // The transforms spread one NaN or infinity over a whole tile. The direct sum puts it where it belongs.
-    bool* finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(run.tiles)));
-    for (int64_t t = 0; t < run.tiles; ++t) finite[t] = transform(t, 1);
+    bool* finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(count)));
+    for (int64_t t = 0; t < count; ++t) finite[t] = transform(t, 1);
     output.deliver();
-    for (int64_t t = 0; t < run.tiles; ++t) {
+    for (int64_t t = 0; t < count; ++t) {
       if (finite[t]) continue;
-      Box tile = box;
-      tile.begin[kWidth] += t * step;
-      const int64_t width = tile.size[kWidth] = std::min(step, box.size[kWidth] - t * step);
-      convolve_box(job_, engine_, finish, tile, group, filter, out.slice(kWidth, t * step, width),
-                   output.residual().slice(kWidth, t * step, width));
+      const int64_t width = std::min(step, box.size[kWidth] - t * step);
+      const Box tile{{0, 0, 0, t * step}, {1, 1, box.size[kHeight], width}};
+      sum_directly(run, z, tile, group, filter, out, output.residual(), finish);
+    }
+  }
+
+  // `tile` is a part of `out` and `residual`, which are the run's.
+  void sum_directly(const TileRun& run, int64_t z, const Box& tile, int64_t group, int64_t filter,
+                    const View& out, const View& residual, const Finish& finish) const {
+    // The direct algorithm takes neighbouring outputs.
+    const int64_t height = g_.dilation[1] > 1 ? 1 : tile.size[kHeight],
+                  width = g_.dilation[2] > 1 ? 1 : tile.size[kWidth];
+    for (int64_t y = 0; y < tile.size[kHeight]; y += height) {
+      for (int64_t x = tile.begin[kWidth]; x < tile.begin[kWidth] + tile.size[kWidth]; x += width) {
+        const Box part{{0, 0, y, x}, {1, 1, height, width}};
+        const Box place{{run.batch, z, (run.y + y) * g_.dilation[1] + run.offset[0],
+                         (run.x + x) * g_.dilation[2] + run.offset[1]},
+                        part.size};
+        convolve_box(job_, engine_, finish, place, group, filter, part.of(out), part.of(residual));
+      }
     }
   }
 
@@ -326,6 +383,7 @@ class Winograd {
   const kernels::Engine& engine_;
   const WinogradKernels& form_;
   const WinogradLayout layout_;
+  const std::array<int64_t, 2> offsets_;
   const int64_t tiles_down_, tiles_across_;
   const int64_t piece_bytes_, in_tile_bytes_, out_tile_bytes_;
 };
@@ -340,7 +398,10 @@ const char* winograd_obstacle(const Job& job) {
 
   if (g.stride[0] > g.kernel[0] || g.stride[1] > g.kernel[1])
     return "a stride that is no longer than the kernel";
-  if (g.dilation != Spatial{1, 1, 1}) return "dilation 1";
+  if (g.dilation[0] > 1) return "dilation 1 on the depth";
+  for (int axis = 1; axis < 3; ++axis) {
+    if (g.dilation[axis] > 1 && g.stride[axis] > 1) return "stride 1 on a dilated axis";
+  }
   if (g.is_depthwise() || g.channels == 0) return "more than one input channel a group";
   if (job.engine.sum != DType::f32) return "float32, float16 or bfloat16 data";
   return nullptr;

@@ -1,0 +1,18 @@
+// Small, plain products, alone or in batches. Each is a call or two of a kernel on the operands as they lie,
+// and planning it would take as long.
+#pragma once
+
+#include "kernels/table.h"
+#include "ops/matmul.h"
+
+namespace uif::ops {
+
+// A right operand this small is as quick to read where it is as to pack.
+constexpr int64_t kInPlaceBytes = 48 << 10;
+
+inline bool is_small(const Matmul& call) { return call.m <= 64 && call.k <= 64 && call.n <= 64; }
+
+// Returns false, with nothing done, unless the call is one of those.
+bool multiply_small(const kernels::KernelTable& table, const Matmul& call);
+
+}  // namespace uif::ops
