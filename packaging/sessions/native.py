@@ -8,7 +8,7 @@ import nox
 
 from ._tools import CACHE, HOST, build_native_tests, require, zig_options
 
-THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "large"]
+THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "chains", "large"]
 # This build type sets no optimisation level. Instrumented kernels take minutes to compile once unrolled.
 CHECK_BUILD = "-DCMAKE_BUILD_TYPE=Check"
 
