@@ -227,7 +227,7 @@ void depthwise_rows(const DepthwiseRows& d) {
   if constexpr (V::kRegisters >= 32 && Shape::kWidth > 0) {
     if (d.is_pair) return cover_rows<V, Shape, 2>(d);
   }
-  for (int r = 0; r <= d.is_pair; ++r) {
+  for (int r = 0; r < (d.is_pair ? 2 : 1); ++r) {
     Epilogue epilogue;
     cover_rows<V, Shape, 1>(r == 0 ? d : one_row(d, r, epilogue));
   }

@@ -20,7 +20,8 @@ static constexpr ByteFormat byte_format(bool is_signed, std::int32_t zero_point)
 }
 
 // Turns a sum into clamp(sum * scale + bias + residual * residual_scale); a null term is left out.
-// The arrays hold the result's type. `scale` and `bias` are readable up to a whole number of vectors.
+// The arrays hold floats as wide as the sums. `scale` and `bias` are readable up to a whole number of
+// vectors.
 struct Epilogue {
   const byte* scale;
   const byte* bias;

@@ -1,5 +1,6 @@
-// Runs a few float32 layers together, over strips of rows that stay in the cache. The images between them
-// never exist whole. With enough rows each thread keeps to its own, so none of that data changes cores.
+// Runs a few float32 layers together, over strips of rows that stay in the cache. Scratch memory
+// holds at least a kernel's height of whole rows. With enough rows each thread keeps to its own, so none of
+// that data changes cores.
 #pragma once
 
 #include "ops/layer.h"

@@ -31,7 +31,7 @@ struct LayerSpec {
 struct LayerCall {
   View x, residual, out;
   Spatial padding_before{};  // when transposed, what is cut from the start of the output
-  // The layout that the caller named. Plans go by this, so that an array's strides never change a result.
+  // The layout that the caller named. Plans go by this, so that an array's strides never change them.
   bool channels_first = false;
   // If not 0, `out` is a part of so many pixels, and is summed directly, in the same order as any other part.
   // Its padding may be negative.

@@ -183,7 +183,9 @@ void multiply_planned(const KernelTable& table, const Matmul& call, bool by_colu
   const bool few_rows = by_columns ? call.m <= 24 && call.k >= 2 * engine.lanes * (call.m + 1)
                                    : call.m <= kernels::kMaxFewRows &&
                                          call.n >= std::min(32 * engine.lanes, 256) && call.k >= 16;
-  if (few_rows && call.b.type == engine.sum)
+  // Whether its strides let a small product take the short way must not change the order of its sums.
+  const bool sums_as_small = has_small_shape(call, engine) && (!by_columns || call.n == 1);
+  if (few_rows && call.b.type == engine.sum && !sums_as_small)
     return multiply_few_rows(table, engine, call, finish, by_columns);
   multiply_by_panels(table, engine, call, finish, by_columns, zero_points);
 }

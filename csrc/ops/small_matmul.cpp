@@ -84,14 +84,12 @@ bool multiply_small(const kernels::KernelTable& table, const Matmul& call) {
   const auto is_dense = [&](const Matrix& x) {
     return x.type == kernels.engine.sum && x.column_stride == size_of(x.type);
   };
-  if (std::max({call.m, call.k, call.n}) > 128 || !is_dense(call.a) || !is_dense(call.b) ||
+  if (!has_small_shape(call, kernels.engine) || !is_dense(call.a) || !is_dense(call.b) ||
       !is_dense(call.out) || call.bias.data || call.residual.data || call.alpha != 1 ||
       call.activation.kind != ActivationKind::none) {
     return false;
   }
-  if (!is_small(call) &&
-      (call.n < kernels.engine.lanes || call.k * call.n * call.b.column_stride > kInPlaceBytes))
-    return false;
+
   if (is_small(call) && call.batch.empty()) {
     multiply_run(kernels, call, {call.a.data, call.b.data, call.out.data, call.m, {1, 0, 0, 0, 0}});
   } else {

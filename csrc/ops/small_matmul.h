@@ -12,6 +12,11 @@ constexpr int64_t kInPlaceBytes = 48 << 10;
 
 inline bool is_small(const Matmul& call) { return call.m <= 64 && call.k <= 64 && call.n <= 64; }
 
+inline bool has_small_shape(const Matmul& call, const kernels::Engine& engine) {
+  return is_small(call) || (call.m <= 128 && call.k <= 128 && call.n <= 128 && call.n >= engine.lanes &&
+                            call.k * call.n * size_of(engine.sum) <= kInPlaceBytes);
+}
+
 // Returns false, with nothing done, unless the call is one of those.
 bool multiply_small(const kernels::KernelTable& table, const Matmul& call);
 

@@ -98,8 +98,8 @@ def test_mobilenet_v2_at_full_size(cat):
         lambda: logits_of(transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config()))
     )
     session = assert_agrees(export(module, cat), {"x": cat})
-    layers = {step.node for step in plan_of(session, {"x": cat}).steps}
-    assert len(layers) == 52 + 2
+    steps = plan_of(session, {"x": cat}).steps
+    assert [len(step.rows()) for step in steps] == [3] * 17 + [1] * 3
 
 
 @pytest.mark.parametrize(

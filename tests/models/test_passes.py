@@ -295,6 +295,12 @@ def test_chains_give_the_same_bits_in_any_strips(body, batch, monkeypatch, varia
     assert len(results) == 1
 
 
+def test_very_wide_rows_are_not_chained():
+    session = InferenceSession(unary_model(bottleneck(), **CONSTANTS))
+    assert len(steps_of(session, {"x": normal(1, 4, 3, 3000)})) == 1
+    assert len(steps_of(session, {"x": normal(1, 4, 3, 30_000)})) == 3
+
+
 def test_an_error_in_a_chain_names_its_own_layer():
     session = InferenceSession(unary_model(bottleneck("strides=[1,1]"), **CONSTANTS))
     with pytest.raises(ValueError, match=r"^Conv node 'd', given float32\[1, 24, 2, 2\]: the kernel"):

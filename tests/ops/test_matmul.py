@@ -188,7 +188,7 @@ def test_unusual_operands_give_the_bits_of_a_clean_copy(rng, threads, dtype):
 
 
 def test_broadcast_operands_give_the_bits_of_a_clean_copy(rng, threads):
-    for m, k, n in [(1, 40, 9), (2, 150, 145), (37, 150, 145), (90, 70, 2)]:
+    for m, k, n in [(1, 40, 9), (1, 64, 1), (2, 64, 128), (2, 150, 145), (37, 150, 145), (90, 70, 2)]:
         a, b = sample(rng, (m, k)), sample(rng, (k, n))
         for x, y in itertools.product([a, a[:1], a[:, :1]], [b, b[:1], b[:, :1].copy()]):
             x, y = np.broadcast_to(x, a.shape), np.broadcast_to(y, b.shape)

@@ -147,6 +147,10 @@ class Layer:
             parts += [self.activation.title, "Quantize" if self.output else ""]
         return "+".join(filter(None, parts))
 
+    def describe_direct(self, source: Tensor) -> str:
+        candidates = self._packed.plan(source.shape).candidates
+        return str(min((cycles, name) for name, cycles in candidates if "winograd" not in name)[1])
+
     def describe(self, source: Tensor) -> str:
         algorithm = "gemm" if isinstance(self.geometry, Dense) else self._packed.plan(source.shape).algorithm
         return f"{algorithm}, int8" if is_8_bit(source.dtype) else str(algorithm)

@@ -148,7 +148,7 @@ def fuse_residuals(graph: Graph, node: Node) -> None:
 
 
 def _role_in_chain(node: Node) -> str:
-    """Of a float32 2-D layer that Winograd would not speed up: "depthwise", "pointwise" or "stem"."""
+    """Of a float32 2-D layer that gains little from Winograd: "depthwise", "pointwise" or "stem"."""
     layer: Layer = node.attributes["layer"]
     geometry = layer.geometry
     if (
