@@ -79,6 +79,7 @@ void bind_runtime(py::module_& module) {
   module.def("select_variant", &runtime::select_variant);
   module.def("thread_count", [] { return as_tuple(runtime::thread_count()); });
   module.def("set_num_threads", &runtime::set_num_threads);
+  module.def("exchange_own_thread_count", &runtime::exchange_own_thread_count);
   module.def("caches", [] { return as_tuple(runtime::caches()); });
   module.def("detect_caches", [] { return as_tuple(runtime::detect_caches()); });
 

@@ -171,13 +171,16 @@ ThreadCount thread_count() {
 }
 
 namespace {
-thread_local bool works_alone = false;
+thread_local int own_count = 0;
 }
 
-WorkAlone::WorkAlone(bool active) : before_(works_alone) { works_alone |= active; }
-WorkAlone::~WorkAlone() { works_alone = before_; }
+int exchange_own_thread_count(int threads) {
+  const int before = own_count;
+  own_count = std::clamp(threads, 0, kMaxThreads);
+  return before;
+}
 
-int num_threads() { return works_alone ? 1 : thread_count().threads; }
+int num_threads() { return own_count > 0 ? own_count : thread_count().threads; }
 
 void set_num_threads(int threads) {
   if (threads < 1 || threads > kMaxThreads) {

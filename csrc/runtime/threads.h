@@ -11,16 +11,21 @@ constexpr int kMaxThreads = 1024;
 int num_threads();
 void set_num_threads(int threads);  // Throws std::invalid_argument outside 1..kMaxThreads.
 
-// While one that is `active` lives, num_threads() is 1 on its thread: for tasks that call whole operations.
+// Overrides num_threads() on the calling thread alone, or with 0 no longer. Returns the override before.
+int exchange_own_thread_count(int threads);
+
+// While one that is `active` lives, its thread uses no others: for tasks that call whole operations.
 class WorkAlone {
  public:
-  explicit WorkAlone(bool active);
+  explicit WorkAlone(bool active) : before_(active ? exchange_own_thread_count(1) : -1) {}
   WorkAlone(const WorkAlone&) = delete;
   WorkAlone& operator=(const WorkAlone&) = delete;
-  ~WorkAlone();
+  ~WorkAlone() {
+    if (before_ >= 0) exchange_own_thread_count(before_);
+  }
 
  private:
-  bool before_;
+  int before_;
 };
 
 using TaskFunction = void (*)(const void* context, int64_t task);

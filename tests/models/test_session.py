@@ -1,6 +1,7 @@
 """The session's interface, and what it says to damaged models and wrong feeds."""
 
 import gc
+import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ import onnx
 import onnxruntime
 import pytest
 
+import uif_native.onnx
 from uif_native.onnx import InferenceSession, UnsupportedModelError, backend
 
 from .support import assert_agrees, assert_close, model, normal, plan_of, reference, unary_model
@@ -76,6 +78,50 @@ def test_nothing_grows_over_many_runs_or_sizes(session):
         assert memory_after([*range(150, 50, -1), *[60] * 1000]) < settled + 20_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_script_for_onnx_runtime_needs_only_its_import_changed():
+    source, feed = small(), {"x": normal(1, 3, 4, 4)}
+    source.producer_name, source.model_version = "maker", 3
+    onnx.helper.set_model_props(source, {"names": "cat, dog"})
+
+    def script(ort):
+        options = ort.SessionOptions()
+        options.intra_op_num_threads, options.inter_op_num_threads = 1, 1
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+        options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+        providers = [name for name in ort.get_available_providers() if name.startswith("CPU")]
+        session = ort.InferenceSession(source.SerializeToString(), sess_options=options, providers=providers)
+        about = session.get_modelmeta()
+        facts = about.producer_name, about.graph_name, about.version, about.custom_metadata_map
+        return facts, session.run(None, feed)[0]
+
+    (our_facts, ours), (their_facts, theirs) = script(uif_native.onnx), script(onnxruntime)
+    assert our_facts == their_facts
+    assert_close(ours, theirs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_a_session_has_its_own_thread_count(tmp_path):
+    onnx.save(unary_model("y = Conv(x, w)", w=(64, 64, 3, 3)), tmp_path / "model.onnx")
+    script = """if True:
+        import os, numpy as np, uif_native as uif, uif_native.onnx as ort
+        def workers_after(count):
+            session = ort.InferenceSession("model.onnx", ort.SessionOptions(intra_op_num_threads=count))
+            session.run(None, {"x": np.ones((1, 64, 60, 60), np.float32)})
+            return len(os.listdir("/proc/self/task")) - before
+        before = len(os.listdir("/proc/self/task"))
+        uif.set_num_threads(4)
+        print(workers_after(1), workers_after(3), workers_after(0))
+    """
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.split() == ["0", "2", "3"], done.stderr
+
+
+@pytest.mark.parametrize("count", [-1, 2.0, 10**6])
+def test_a_bad_thread_count_is_refused(count):
+    with pytest.raises(ValueError, match=f"intra_op_num_threads.*not {count}"):
+        InferenceSession(small(), uif_native.onnx.SessionOptions(count))
 
 
 def test_a_fed_shape_selects_the_plan():

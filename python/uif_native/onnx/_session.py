@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 import onnx
 
+from .._core import runtime
 from .._graph.ir import Array
 from .._graph.runner import Runner
 from .._graph.tensor import check_size
 from ._files import Source, read_model
+from ._options import PROVIDER, SessionOptions, read_thread_count
 from ._reader import fed_inputs, read_graph
 from ._support import type_name
 
-_PROVIDER = "CPUExecutionProvider"
+_Result = TypeVar("_Result")
 _GUESSED_SIZE = 64  # Survives the five or six halvings of most networks.
 
 
@@ -28,6 +30,19 @@ class NodeArg:
     name: str
     type: str
     shape: list[int | str | None]
+
+    __module__ = "uif_native.onnx"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
     __module__ = "uif_native.onnx"
 
@@ -100,7 +115,7 @@ class InferenceSession:
 
     Args:
         path_or_bytes: The model's file, its bytes, or an `onnx.ModelProto`.
-        sess_options: Must be None. Threads are set by `uif_native.set_num_threads`.
+        sess_options: Of these, only `intra_op_num_threads` has an effect.
         providers: ONNX Runtime's list of preferences. If given, it must allow "CPUExecutionProvider".
 
     Raises:
@@ -114,27 +129,40 @@ class InferenceSession:
     def __init__(
         self,
         path_or_bytes: Source,
-        sess_options: None = None,
+        sess_options: SessionOptions | None = None,
         providers: Sequence[str | tuple[str, Any]] | None = None,
     ) -> None:
-        if sess_options is not None:
-            raise TypeError(
-                f"sess_options={sess_options!r} is not supported: use uif_native.set_num_threads()"
-            )
-        if providers and _PROVIDER not in [
+        self._threads = read_thread_count(sess_options)
+        if providers and PROVIDER not in [
             entry if isinstance(entry, str) else entry[0] for entry in providers
         ]:
-            raise ValueError(f"providers={providers!r} must include {_PROVIDER!r}: models run on the CPU")
+            raise ValueError(f"providers={providers!r} must include {PROVIDER!r}: models run on the CPU")
         model, origin = read_model(path_or_bytes)
         graph = read_graph(model, origin)
         self._inputs = [_Input(value) for value in fed_inputs(model.graph)]
         self._input_names = {wanted.name for wanted in self._inputs}
         self._outputs = [_describe(value) for value in model.graph.output]
         self._output_indices = {output.name: index for index, output in enumerate(self._outputs)}
+        self._metadata = ModelMetadata(
+            producer_name=model.producer_name,
+            graph_name=model.graph.name,
+            domain=model.domain,
+            description=model.doc_string,
+            graph_description=model.graph.doc_string,
+            version=model.model_version,
+            custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
+        )
         del model  # It holds a copy of every weight.
-        self._runner = Runner(graph)
+        self._runner = self._on_own_threads(Runner, graph)
         if all(wanted.has_rank for wanted in self._inputs):
             self._check()
+
+    def _on_own_threads(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+        before = runtime.exchange_own_thread_count(self._threads)
+        try:
+            return function(*arguments)
+        finally:
+            runtime.exchange_own_thread_count(before)
 
     def _check(self) -> None:
         """Plans a run. Where sizes had to be guessed, only a wrong type is sure to be the model's fault."""
@@ -150,8 +178,11 @@ class InferenceSession:
     def get_outputs(self) -> list[NodeArg]:
         return list(self._outputs)
 
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._metadata
+
     def get_providers(self) -> list[str]:
-        return [_PROVIDER]
+        return [PROVIDER]
 
     def run(
         self,
@@ -168,7 +199,8 @@ class InferenceSession:
         unknown = [name for name in output_names or () if name not in self._output_indices]
         if unknown:
             raise ValueError(f"the model has no outputs {unknown}: it has {list(self._output_indices)}")
-        return self._runner.run(feeds, [self._output_indices[name] for name in output_names or ()] or None)
+        wanted = [self._output_indices[name] for name in output_names or ()] or None
+        return self._on_own_threads(self._runner.run, feeds, wanted)
 
     def _accept(self, input_feed: Mapping[str, npt.ArrayLike]) -> list[Array]:
         if not isinstance(input_feed, Mapping) or input_feed.keys() != self._input_names:
