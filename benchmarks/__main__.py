@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--algorithm", nargs="+", default=[], help="also time convolution with these algorithms")
     add("--results", type=Path, default=ROOT / "build/bench/results.json", help="merged into by full runs")
     add("--report", action="store_true", help="measure nothing: show the saved results")
-    add("--publish", action="store_true", help="write the saved results' tables and chart into docs/")
+    add("--publish", action="store_true", help="write the saved results' tables and chart into docs/results/")
     add("--strict", action="store_true", help="fail when a target is missed")
     return parser
 
@@ -117,7 +117,7 @@ def main() -> int:
     if args.publish:
         from .publish import publish
 
-        publish(store.load(args.results), ROOT / "docs")
+        publish(store.load(args.results), ROOT / "docs/results")
     failed = any(result.error for result in results)
     return int(failed or (args.strict and not report.all_met(results)))
 

@@ -1,8 +1,7 @@
-"""Writes a run's tables and chart into the docs."""
+"""Writes a run's tables and chart into the docs, as the page of its variant."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,8 +10,6 @@ from .catalog import GROUPS, TARGETS
 from .job import Result
 from .store import Run
 
-BEGIN, END = "<!-- benchmarks:begin -->", "<!-- benchmarks:end -->"
-CHART, DETAILS = "performance.svg", "benchmark-results.md"
 WIN, LOSS, INK = "#1f6fb2", "#d1402a", "#222222"
 
 
@@ -74,35 +71,23 @@ def _group_table(results: Sequence[Result]) -> str:
     return report.table(["Shape", "Threads", "Ours", "GFLOP/s", "Algorithm", "Fastest rival", "Ratio"], races)
 
 
-def _details(results: Sequence[Result]) -> str:
+def publish(run: Run, folder: Path) -> None:
+    variant = run.machine["Variant"]
+    page, chart = folder / f"{variant}.md", folder / f"{variant}.svg"
     parts = [
-        "# Benchmark results, shape by shape",
-        "Written by `python -m benchmarks --publish`. [Performance](performance.md) has the summary and\n"
-        "the machine; [Benchmarking](benchmarking.md) has the method and notation. A ratio is the rival's\n"
-        "time over ours, and losses are in bold. GFLOP/s counts the textbook sum, whatever the algorithm.",
+        f"# Benchmark results: {variant}",
+        "Written by `nox -s bench -- --publish`. [Performance](../performance.md) explains the figures, and\n"
+        "[Benchmarking](../benchmarking.md) has the method and notation.",
+        "\n".join(f"- {name}: {value}" for name, value in run.machine.items()),
+        f"![Each rival's time over ours, for every group and shape]({chart.name})",
+        report.summary(run.results),
+        "Below, a ratio is the rival's time over ours, and losses are in bold. GFLOP/s counts the textbook\n"
+        "sum, whatever the algorithm.",
     ]
     for group in GROUPS:
-        if rows := sorted((r for r in results if r.group == group and not r.error), key=lambda r: r.threads):
-            parts += [f"## {group}", _group_table(rows)]
-    return "\n\n".join(parts) + "\n"
-
-
-def publish(run: Run, docs: Path) -> None:
-    page = docs / "performance.md"
-    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
-    if BEGIN not in text:
-        text += f"\n{BEGIN}\n{END}\n"
-    section = [
-        BEGIN,
-        "\n".join(f"- {name}: {value}" for name, value in run.machine.items()),
-        f"![Each rival's time over ours, for every group and shape]({CHART})",
-        report.summary(run.results),
-        f"Every shape's time is in [the full results]({DETAILS}).",
-        END,
-    ]
-    text = re.sub(f"{BEGIN}.*{END}", lambda _: "\n\n".join(section), text, flags=re.DOTALL)
-    docs.mkdir(exist_ok=True)
-    draw_chart(run.results, docs / CHART)
-    (docs / DETAILS).write_text(_details(run.results), encoding="utf-8")
-    page.write_text(text, encoding="utf-8")
-    print(f"Wrote {page}, {DETAILS} and {CHART}.")
+        if rows := [result for result in run.results if result.group == group and not result.error]:
+            parts += [f"## {group}", _group_table(sorted(rows, key=lambda result: result.threads))]
+    folder.mkdir(parents=True, exist_ok=True)
+    draw_chart(run.results, chart)
+    page.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+    print(f"Wrote {page} and {chart.name}.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -137,6 +138,8 @@ def _cpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str,
         show(_row(workload.name, [*gflops.values(), f"{gflops[chosen] / gflops[_NUMPY]:.2f}x"], headings))
         yield {"workload": workload.name, "numpy_gflops": gflops.pop(_NUMPY), "gflops": gflops}
     show("\nNumPy runs on its own default of threads, and convolves by unfolding the image into a matrix.")
+    if forced := os.environ.get("OPENBLAS_CORETYPE"):
+        show(f"OPENBLAS_CORETYPE={forced} may keep NumPy from its best kernels: unset it for a fair race.")
 
 
 def _gpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
