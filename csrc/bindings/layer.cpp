@@ -252,7 +252,8 @@ py::object run_chain(Arguments arguments) {
     links[i] = {&*call.layer->packed,
                 {x, {}, out, call.padding_before},
                 spec.stride[1],
-                (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1};
+                (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1,
+                spec.weights.size() / call.layer->out_channels};
     work += call.work;
   }
 

@@ -57,12 +57,13 @@ void move_rows(const Rows& rows, int64_t planes, int64_t from_plane_stride, int6
 
 // Zipping each register with the one half-way down, once for each halving, transposes a square of sixteen
 // bytes.
-template <class B, int Size>
+template <class B, int Size, int LastRow = 15>
 UIF_INLINE void transpose_block(const byte* from, int64_t from_stride, byte* to, int64_t to_stride) {
   constexpr int kSide = 16 / Size;
   typename B::Reg rows[kSide], zipped[kSide];
   UIF_UNROLL
-  for (int i = 0; i < kSide; ++i) rows[i] = B::load(from + i * from_stride, kSide * from_stride);
+  for (int i = 0; i < kSide; ++i)
+    rows[i] = B::load(from + lesser(i, LastRow) * from_stride, kSide * from_stride);
   UIF_UNROLL
   for (int side = kSide; side > 1; side /= 2) {
     UIF_UNROLL
@@ -88,6 +89,14 @@ void transpose_elements(const Rows& rows) {
   }
 }
 
+// Three planes become pixels as four would: each store runs over into the next pixel, which follows it.
+template <class B>
+void interleave_three(Rows r) {
+  for (; r.count > 4; r.count -= 4, r.from += 16, r.to += 48)
+    transpose_block<B, 4, 2>(r.from, r.from_stride, r.to, 12);
+  transpose_elements<4>(r);
+}
+
 // Small is a narrower register type, for matrices with fewer rows than a block of B.
 template <class B, class Small, int Size>
 void transpose(const Rows& rows) {
@@ -95,6 +104,7 @@ void transpose(const Rows& rows) {
   const Rows r = rows;
   if (r.rows < kRows || r.count < kColumns) {
     if constexpr (B::kBlocks > 1) return transpose<Small, Small, Size>(r);
+    if (Size == 4 && r.rows == 3 && r.to_stride == 12) return interleave_three<Small>(r);
     return transpose_elements<Size>(r);
   }
   // The last block on each axis steps back to fit, and so writes some elements twice.

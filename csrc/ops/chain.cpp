@@ -42,11 +42,22 @@ class Chain {
     return total;
   }
 
-  // How many rows of output it takes to get past those that two neighbouring strips both need.
-  int64_t overlap() const {
-    int64_t rows = 0;
-    for (int i = 1; i <= last_; ++i) rows += std::max<int64_t>(links_[i].extent / links_[i].stride - 1, 0);
-    return rows;
+  // Whether threads that share an image should each take a band of its rows. The bands are uneven and repeat
+  // the work at their borders; otherwise threads wait for each other, and the images change cores.
+  bool suits_bands(int64_t bands) const {
+    constexpr double kWaiting = 5e5, kMovingAnElement = 64;  // in multiply-adds
+    const int64_t height = links_[last_].call.out.shape[kHeight];
+    const double even_share = 1 / static_cast<double>(bands);
+    double wasted = 0, spared = kWaiting;
+    for (int i = 0; i <= last_; ++i) {
+      const View& out = links_[i].call.out;
+      const auto elements = static_cast<double>(out.size() / out.shape[kBatch]);
+      const double share = static_cast<double>(most_rows(i, divide_up(height, bands))) /
+                           static_cast<double>(out.shape[kHeight]);
+      wasted += elements * static_cast<double>(links_[i].terms) * (share - even_share);
+      if (i < last_) spared += elements * even_share * kMovingAnElement;
+    }
+    return bands <= height && wasted < spared;
   }
 
   // Unless `strips` has one part, there is one image.
@@ -112,14 +123,14 @@ Times run_chain(const Link* links, int count, int64_t strip_bytes) {
   const Shape& shape = links[count - 1].call.out.shape;
   const int64_t batch = shape[kBatch], height = shape[kHeight];
   double work = 0;
-  for (int i = 0; i < count; ++i) work += static_cast<double>(links[i].call.out.size()) * 2 * kMoveCost;
+  for (int i = 0; i < count; ++i)
+    work += static_cast<double>(links[i].call.out.size()) * (static_cast<double>(links[i].terms) + kMoveCost);
   const int threads = threads_for(work);
 
-  // Threads that share an image compute the rows at their borders twice. With too few rows for that, they
-  // all work on each layer of a larger strip.
+  // Threads that are not apart all work on each layer of a larger strip.
   const int64_t bands =
       batch % threads == 0 || batch >= 4 * threads ? 1 : threads / std::gcd(batch, int64_t{threads});
-  const bool apart = bands == 1 || height >= bands * std::max<int64_t>(3 * chain.overlap() / 2, 2);
+  const bool apart = bands == 1 || chain.suits_bands(bands);
   const int64_t room = strip_bytes * (apart ? 1 : threads);
   const Cuts rows{height, 1, apart ? bands : 1};
   const int64_t image_bytes = std::max<int64_t>(chain.bytes(height), 1);

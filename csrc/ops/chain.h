@@ -15,6 +15,7 @@ struct Link {
   const Layer* layer;
   LayerCall call;
   int64_t stride, extent;  // of the kernel, on the height
+  int64_t terms;           // in each sum
 };
 
 // The bits of the result depend neither on `strip_bytes`, a thread's room for the images between the layers,

@@ -65,7 +65,8 @@ class ChainCase : public Case {
     links_.push_back({&layers_.emplace_back(spec),
                       {ops::dense_view(nullptr, DType::f32, in), {}, result, {0, padding, padding}},
                       stride,
-                      kernel});
+                      kernel,
+                      kernel * kernel * channels});
 
     const std::vector<double> taps = weights.values();
     std::vector<double> sums(result.size());

@@ -57,7 +57,7 @@ class CopyCase : public Case {
 
 std::unique_ptr<Case> copy_case(Random& random, DType from, DType to) {
   const Shape shape{random.between(1, 2), 1, random.between(1, 2), random.between(1, 35),
-                    random.between(1, 35)};
+                    random.one_in(4) ? 3 : random.between(1, 35)};
   return std::make_unique<CopyCase>(random, from, to, shape);
 }
 

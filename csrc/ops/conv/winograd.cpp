@@ -74,7 +74,9 @@ class Winograd {
     const auto vectors =
         static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
                             divide_up(g_.filters, engine_.lanes));
-    const double transforms = rows * planes * (vectors * kCyclesAVector + kCyclesAPlane);
+    // A vector that is a whole cache line waits longer for L2.
+    const double vector_cycles = engine_.lanes * kFloat < kCacheLine ? kCyclesAVector : kCyclesALine;
+    const double transforms = rows * planes * (vectors * vector_cycles + kCyclesAPlane);
     const auto places = static_cast<double>(layout_.places(form_.height.taps, form_.width.taps));
     const double preparing = weight_bytes() * (kCyclesAWeightByte + places / (7 * engine_.lanes)) + 20000;
     // Dilation breaks up the rows that a channels-first image is transposed by.
@@ -127,8 +129,8 @@ class Winograd {
   }
 
  private:
-  static constexpr double kCyclesAVector = 2.6, kCyclesAPlane = 2, kCyclesAWeightByte = 0.25,
-                          kCyclesAGathered = 2;
+  static constexpr double kCyclesAVector = 2.6, kCyclesALine = 3.5, kCyclesAPlane = 2,
+                          kCyclesAWeightByte = 0.25, kCyclesAGathered = 2;
 
   struct Planes {
     byte* data;
