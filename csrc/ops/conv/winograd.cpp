@@ -71,12 +71,15 @@ class Winograd {
     const double planes = static_cast<double>(g_.groups * layout_.planes);
     const int64_t mean_depth = layout_.bytes_a_panel / (layout_.planes * layout_.panel_width * kFloat);
     const double products = product_cycles(engine_, rows, mean_depth, g_.filters, planes);
-    const auto vectors =
-        static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes) +
-                            divide_up(g_.filters, engine_.lanes));
-    // A vector that is a whole cache line waits longer for L2.
-    const double vector_cycles = engine_.lanes * kFloat < kCacheLine ? kCyclesAVector : kCyclesALine;
-    const double transforms = rows * planes * (vectors * vector_cycles + kCyclesAPlane);
+    // A vector that is a whole cache line waits longer for L2, and longer still if it lies across two.
+    const bool is_line = engine_.lanes * kFloat >= kCacheLine;
+    const bool straddles = is_line && layout_.pieces() > 1 && g_.channels % engine_.lanes != 0;
+    const auto inputs =
+        static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes));
+    const double vectors =
+        inputs * (straddles ? 1.75 : 1) + static_cast<double>(divide_up(g_.filters, engine_.lanes));
+    const double transforms =
+        rows * planes * (vectors * (is_line ? kCyclesALine : kCyclesAVector) + kCyclesAPlane);
     const auto places = static_cast<double>(layout_.places(form_.height.taps, form_.width.taps));
     const double preparing = weight_bytes() * (kCyclesAWeightByte + places / (7 * engine_.lanes)) + 20000;
     // Dilation breaks up the rows that a channels-first image is transposed by.
