@@ -23,8 +23,17 @@ struct FloatProduct {
     return V::load(p);
   }
   static UIF_INLINE Operand multiply_add(Operand a, Operand b, Operand sum) {
+#if defined(__GNUC__) && !defined(__clang__) && defined(__FMA__)
+    // Given the choice of the instruction's three forms, GCC shuffles the sums about and spills them.
+    if constexpr (sizeof(A) == sizeof(float)) {
+      __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    } else {
+      __asm__ volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    }
+#else
     sum = V::fma(a, b, sum);
     UIF_PIN(sum);
+#endif
     return sum;
   }
   static UIF_INLINE Operand result(Operand sum) { return sum; }
