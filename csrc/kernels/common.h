@@ -100,6 +100,16 @@ UIF_INLINE T read_unaligned(const void* p) {
   return value;
 }
 
+template <int Rows, int Columns>
+UIF_INLINE void prefetch_grid(const byte* row, int64_t row_stride, int64_t column_stride) {
+  UIF_UNROLL
+  for (int i = 0; i < Rows; ++i, row += row_stride) {
+    UIF_OPAQUE(row);
+    UIF_UNROLL
+    for (int j = 0; j < Columns; ++j) UIF_PREFETCH(row + j * column_stride);
+  }
+}
+
 // Copies fewer than 2 * Piece bytes, a multiple of Unit, without a call.
 template <int Piece, int Unit = 1>
 UIF_INLINE void copy_few(void* to, const void* from, int64_t bytes) {

@@ -21,6 +21,7 @@ class Tiler {
     const int64_t whole = s.columns < width ? 0 : quotient(s.columns, width) * width,
                   rest = s.columns - whole;
     const Tiler panels(s, 0, whole), last(s, whole, rest);
+    // A repeat may overwrite what the one before read, so they go together only if one grid covers each.
     const bool is_one_grid =
         (whole == 0 || rest == 0) && rest % kLanes == 0 && panels.taller_ + last.taller_ == 0;
     const int64_t at_once = is_bare(s) && is_one_grid ? s.repeats : 1;

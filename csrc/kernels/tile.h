@@ -99,16 +99,6 @@ UIF_INLINE void store_tile_as_bytes(const typename V::Reg (&x)[Rows][Width], byt
   }
 }
 
-template <int Rows, int Bytes>
-UIF_INLINE void prefetch_tile(const byte* row, int64_t stride) {
-  UIF_UNROLL
-  for (int i = 0; i < Rows; ++i, row += stride) {
-    UIF_OPAQUE(row);
-    UIF_UNROLL
-    for (int line = 0; line < Bytes; line += 64) UIF_PREFETCH(row + line);
-  }
-}
-
 template <class P>
 constexpr bool kSumsAreIntegers = typename P::Sums::Scalar{1} / 2 == 0;
 
@@ -229,6 +219,7 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
   constexpr int kWidth = Vectors * Panels;
   static_assert(kWidth <= kMaxTileVectors);
   constexpr int64_t kTileBytes = kWidth * Sums::kLanes * sizeof(Sum);
+  constexpr int kTileLines = (kTileBytes + 63) / 64;
 
   // With short sums, all that follows them shows. In the usual case they start from the bias, and only a
   // clamp is left.
@@ -255,10 +246,11 @@ UIF_NOINLINE void multiply_tiles(const Strip& s, const TileGrid& t, const Prefet
       const byte* const residual = t.residual + down * Rows * t.residual_stride + (offset - first_offset);
       if (s.far_sums) {
         if (partial)
-          prefetch_tile<Rows, kTileBytes>(partial, s.partial_stride);
+          prefetch_grid<Rows, kTileLines>(partial, s.partial_stride, 64);
         else
-          prefetch_tile<Rows, kTileBytes>(c, t.c_stride);
-        if (t.residual_stride && residual != c) prefetch_tile<Rows, kTileBytes>(residual, t.residual_stride);
+          prefetch_grid<Rows, kTileLines>(c, t.c_stride, 64);
+        if (t.residual_stride && residual != c)
+          prefetch_grid<Rows, kTileLines>(residual, t.residual_stride, 64);
       }
       typename Sums::Reg sums[Rows][kWidth];
       if (bias) {

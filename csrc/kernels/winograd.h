@@ -67,16 +67,6 @@ struct Form {
   static constexpr int kOutputs = Outputs, kTaps = Taps, kPoints = Outputs + Taps - 1;
 };
 
-template <int Rows, int Columns>
-UIF_INLINE void prefetch_pixels(const byte* row, int64_t row_stride, int64_t pixel_stride) {
-  UIF_UNROLL
-  for (int i = 0; i < Rows; ++i, row += row_stride) {
-    UIF_OPAQUE(row);
-    UIF_UNROLL
-    for (int j = 0; j < Columns; ++j) UIF_PREFETCH(row + j * pixel_stride);
-  }
-}
-
 // Transforms one vector of one tile. Bit i of `rows` and `columns` says that they are inside the image.
 template <class V, int Height, int Width, bool Edge, class Access>
 UIF_INLINE void vector_to_planes(const byte* row, int64_t row_stride, int64_t pixel_stride, unsigned rows,
@@ -127,7 +117,7 @@ UIF_NOINLINE void channels_to_planes(const WinogradRow& row, int step, int64_t b
     const byte* next = pixels + ((Height - kNewRows) * w.row_stride + Width * w.pixel_stride);
     const auto fetch_next = [&](int64_t c) UIF_LAMBDA {
       if (w.is_far && c % 64 == 0)
-        prefetch_pixels<kNewRows, kNewColumns>(next + c, w.row_stride, w.pixel_stride);
+        prefetch_grid<kNewRows, kNewColumns>(next + c, w.row_stride, w.pixel_stride);
     };
     if (Access::kWhole && rows + 1 == 1u << Height && left <= 0 && right >= Width) {
       for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
@@ -172,11 +162,11 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
     for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
       if (Whole && w.is_far && c % 64 == 0) {
         const int64_t next = x + W::kOutputs;
-        prefetch_pixels<H::kOutputs, W::kOutputs>(w.pixels + next * w.pixel_stride + c, w.row_stride,
-                                                  w.pixel_stride);
+        prefetch_grid<H::kOutputs, W::kOutputs>(w.pixels + next * w.pixel_stride + c, w.row_stride,
+                                                w.pixel_stride);
         if (e.residual && e.residual != w.pixels)
-          prefetch_pixels<H::kOutputs, W::kOutputs>(e.residual + next * e.residual_stride + c,
-                                                    residual_row_stride, e.residual_stride);
+          prefetch_grid<H::kOutputs, W::kOutputs>(e.residual + next * e.residual_stride + c,
+                                                  residual_row_stride, e.residual_stride);
       }
       Reg down[H::kOutputs][W::kPoints];
       const byte* plane = w.planes + t * w.tile_stride + c;

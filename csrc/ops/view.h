@@ -2,9 +2,11 @@
 // naturally aligned and in the machine's byte order. A null `data` means that an optional operand is absent.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/types.h"
+#include "ops/arithmetic.h"
 
 namespace uif::ops {
 
@@ -26,12 +28,21 @@ struct View {
 
   int64_t pixels() const { return shape[0] * shape[1] * shape[2] * shape[3]; }
   int64_t size() const { return pixels() * shape[kChannel]; }
+  int64_t bytes() const { return size() * size_of(type); }
 
   // An absent view stays absent.
   View slice(int axis, int64_t begin, int64_t count) const {
     View part = *this;
     if (data) part.data += begin * strides[axis];
     part.shape[axis] = count;
+    return part;
+  }
+
+  // Every `step`-th element of an axis, from `first` on.
+  View sieved(int axis, int64_t first, int64_t step) const {
+    first = std::min(first, shape[axis]);
+    View part = slice(axis, first, step == 1 ? shape[axis] - first : divide_up(shape[axis] - first, step));
+    if (part.shape[axis] > 1) part.strides[axis] *= step;
     return part;
   }
 

@@ -53,6 +53,13 @@ macro(_uif_read_manifest target)
   message(STATUS "${target}: variants for ${uif_arch}: ${UIF_VARIANTS}")
 endmacro()
 
+function(_uif_copy_dependencies from to)
+  get_target_property(dependencies ${from} MANUALLY_ADDED_DEPENDENCIES)
+  if(dependencies)
+    add_dependencies(${to} ${dependencies})
+  endif()
+endfunction()
+
 # Gives a variant's objects those settings of `target` that no generator expression can carry.
 function(_uif_follow target objects)
   foreach(property IN ITEMS C_STANDARD C_EXTENSIONS CXX_STANDARD CXX_EXTENSIONS MSVC_RUNTIME_LIBRARY)
@@ -62,10 +69,7 @@ function(_uif_follow target objects)
       set_property(TARGET ${objects} PROPERTY ${property} "${value}")
     endif()
   endforeach()
-  get_target_property(dependencies ${target} MANUALLY_ADDED_DEPENDENCIES)
-  if(dependencies)
-    add_dependencies(${objects} ${dependencies})
-  endif()
+  _uif_copy_dependencies(${target} ${objects})
 endfunction()
 
 # Compiles SOURCES once a variant, with UIF_VARIANT defined as its name, and links them all into `target`.

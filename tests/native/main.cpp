@@ -121,8 +121,10 @@ class Runner {
   // A cost model that stops choosing an algorithm must not leave it untested.
   void require_every_algorithm() {
     for (const std::string& variant : options_.variants) {
-      for (const char* algorithm :
-           {"pointwise", "indirect", "few_channels", "depthwise", "winograd F(4", "winograd F(2"}) {
+      for (const char* algorithm : {"pointwise", "indirect", "few_channels", "depthwise", "narrow_groups",
+                                    "winograd F(4", "winograd F(2"}) {
+        if (algorithm == std::string("narrow_groups") && variant.rfind("avx", 0) != 0)
+          continue;  // needs 8 lanes
         const std::string wanted = variant + " " + algorithm;
         const auto found = paths_.lower_bound(wanted);
         if (found != paths_.end() && found->rfind(wanted, 0) == 0) continue;

@@ -96,7 +96,7 @@ int Convolution::measure(const Job& job, Methods& methods) const {
   LayerCall call = job.call;
   runtime::Buffer spare;
   if (call.residual.data == call.out.data) {
-    spare = runtime::Buffer(static_cast<size_t>(call.out.size() * size_of(call.out.type)));
+    spare = runtime::Buffer(static_cast<size_t>(call.out.bytes()));
     call.out.data = spare.data();
     call.out.strides = dense_view(nullptr, call.out.type, call.out.shape).strides;
   }

@@ -19,7 +19,7 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
   // Two output rows share their inputs. With a stride they share little, and main memory prefers fewer
   // streams.
-  const bool is_huge = job.call.x.size() * size_of(job.call.x.type) > runtime::caches().l3 / 2;
+  const bool is_huge = job.call.x.bytes() > runtime::caches().l3 / 2;
   const bool pairs = (window.stride[1] == 1 || !is_huge) && g.kernel[0] == 1 && window.dilation[1] == 1 &&
                      window.stride[1] == window.stride[2] && window.stride[1] <= g.kernel[1];
   auto** input_rows =

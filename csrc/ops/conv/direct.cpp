@@ -10,8 +10,7 @@ using kernels::Engine;
 
 // Stores hide their own wait for L3, but not for main memory; a residual has to be waited for.
 bool has_far_results(const LayerCall& call) {
-  return call.residual.data ? is_far(call.out)
-                            : call.out.size() * size_of(call.out.type) > runtime::caches().l3 / 4;
+  return call.residual.data ? is_far(call.out) : call.out.bytes() > runtime::caches().l3 / 4;
 }
 
 Window open_window(const Job& job, const Engine& engine, const View& x, const Box& box,

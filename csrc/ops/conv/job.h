@@ -12,7 +12,7 @@
 namespace uif::ops {
 
 // Whether an image is too large to wait in L2, and so is worth prefetching.
-inline bool is_far(const View& image) { return image.size() * size_of(image.type) > runtime::caches().l2; }
+inline bool is_far(const View& image) { return image.bytes() > runtime::caches().l2; }
 
 struct Job {
   const kernels::KernelTable& table;

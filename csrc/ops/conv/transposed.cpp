@@ -83,11 +83,7 @@ void TransposedConvolution::for_each_offset(const LayerTerms& terms, const Layer
     bool has_taps = true;
     for (int axis = 0; axis < 3; ++axis) {
       const PhaseAxis& a = axes_[axis];
-      for (View* view : {&part.out, &part.residual}) {
-        const int64_t size = divide_up(call.out.shape[axis + 1] - offset[axis], a.stride);
-        *view = view->slice(axis + 1, offset[axis], size);
-        if (size > 1) view->strides[axis + 1] *= a.stride;
-      }
+      for (View* view : {&part.out, &part.residual}) *view = view->sieved(axis + 1, offset[axis], a.stride);
       // Output o takes tap t from input (o + padding - t * dilation) / stride, where that divides.
       const int64_t place = offset[axis] + call.padding_before[axis];
       const auto found = a.phase_by_offset.find((place % a.stride + a.stride) % a.stride);

@@ -29,15 +29,6 @@ struct TileRun {
   std::array<int64_t, 2> offset;
 };
 
-// Every `step`-th pixel of an axis, from `first` on.
-View sieved(View view, int axis, int64_t first, int64_t step) {
-  if (step == 1) return view;
-  view = view.slice(axis, std::min(first, view.shape[axis]),
-                    divide_up(std::max<int64_t>(view.shape[axis] - first, 0), step));
-  if (view.shape[axis] > 1) view.strides[axis] *= step;
-  return view;
-}
-
 class Winograd {
  public:
   Winograd(const Job& job, const WinogradKernels& form)
@@ -220,7 +211,7 @@ class Winograd {
                     start = run.offset[axis - kHeight] - job_.call.padding_before[axis - 1];
       if (step == 1) return start;
       const int64_t first = (start % step + step) % step;
-      image = sieved(image, axis, first, step);
+      image = image.sieved(axis, first, step);
       return (start - first) / step;
     };
     int64_t top = run.y * down.stride + sieve(kHeight);
@@ -329,8 +320,9 @@ class Winograd {
     const LayerCall& call = job_.call;
     const int64_t step = form_.width.outputs, channel = group * g_.filters + filter;
     const auto sieve = [&](const View& view) {
-      return sieved(sieved(view.slice(kChannel, channel, filters), kHeight, run.offset[0], g_.dilation[1]),
-                    kWidth, run.offset[1], g_.dilation[2]);
+      return view.slice(kChannel, channel, filters)
+          .sieved(kHeight, run.offset[0], g_.dilation[1])
+          .sieved(kWidth, run.offset[1], g_.dilation[2]);
     };
     const View all = sieve(call.out);
     const Box box{{run.batch, z, run.y, run.x},

@@ -91,15 +91,7 @@ class Layer:
         shape = self.geometry.output_shape(x.shape)
         return bool(np.broadcast_shapes(shape, residual.shape) == shape)
 
-    def emit(
-        self,
-        b: Builder,
-        x: Tensor,
-        residual: Tensor | None = None,
-        *,
-        out: Tensor | None = None,
-        finish: bool = True,
-    ) -> Tensor:
+    def emit(self, b: Builder, x: Tensor, residual: Tensor | None = None, *, finish: bool = True) -> Tensor:
         """Without `finish`, the activation and the quantization are left to the caller."""
         if is_8_bit(x.dtype) != (self.is_exact or self.input is not None) or x.dtype.itemsize not in (1, 4):
             raise TypeError(f"the weights do not go with an input of {x.dtype}")
@@ -107,7 +99,7 @@ class Layer:
         requantize = self.output if finish else None
         dtype = np.int32 if self.is_exact else requantize.dtype if requantize else np.float32
         dense = isinstance(self.geometry, Dense)
-        out = out or (b.empty(shape, dtype) if dense else b.output(shape, dtype))
+        out = b.empty(shape, dtype) if dense else b.output(shape, dtype)
 
         def native(tensor: Tensor) -> Tensor:
             rows = (math.prod(tensor.shape[:-1]), tensor.shape[-1])

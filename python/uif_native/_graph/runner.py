@@ -152,7 +152,6 @@ class Runner:
         pairs = zip(feeds, self._is_static, strict=True)
         key = (
             uif.variant(),
-            uif.get_num_threads(),
             *((x.shape, x.dtype, static and x.tobytes()) for x, static in pairs),
         )
         program = workspace.programs.pop(key, None)
