@@ -18,7 +18,9 @@ struct Layer {
   static constexpr const char* kName = "uif_native.layer";
 
   ops::LayerSpec spec;  // its pointers are cleared once the weights are packed
-  std::optional<DType> bias_type;
+  py::object bias_owner;
+  ops::Vector bias;
+  Activation activation;
   int64_t in_channels = 0, out_channels = 0;
   std::optional<ops::Layer> packed;
 };
@@ -131,6 +133,10 @@ bool fits(const Array& array, const Slot& slot, DType type) {
 
 }  // namespace
 
+const ops::Layer* packed_layer(py::handle object) {
+  return PyCapsule_IsValid(object.ptr(), Layer::kName) ? &*unwrap<Layer>(object.ptr()).packed : nullptr;
+}
+
 py::object make_layer(Arguments arguments) {
   const Array weights = input(arguments[0]), scales = input(arguments[1]);
   const Array zero_points = input(arguments[2]), bias = input(arguments[3]);
@@ -141,7 +147,7 @@ py::object make_layer(Arguments arguments) {
   spec.stride = read_spatial(arguments[5], 1);
   spec.dilation = read_spatial(arguments[6], 1);
   spec.transposed = read_integer(arguments[7]) != 0;
-  spec.activation = read_activation(arguments[8]);
+  layer->activation = read_activation(arguments[8]);
   spec.algorithm =
       static_cast<ops::Algorithm>(read_choice(arguments[9], {"auto", "direct", "winograd", "measure"}));
   spec.single_use = read_integer(arguments[10]) != 0;
@@ -159,13 +165,12 @@ py::object make_layer(Arguments arguments) {
   layer->out_channels = shape[0];
   if (spec.transposed) std::swap(layer->in_channels, layer->out_channels);
   spec.quantization = channel_quantization(scales, zero_points, weights.type, layer->out_channels);
-  spec.bias = channel_vector(bias, layer->out_channels);
-  if (bias) layer->bias_type = bias.type;
+  layer->bias = channel_vector(bias, layer->out_channels);
+  layer->bias_owner = bias.owner;
 
   run_released(kElementWork * static_cast<double>(weights.size()), [&] { layer->packed.emplace(spec); });
   spec.weights.data = nullptr;
   spec.quantization = {};
-  spec.bias = {};
   return wrap(std::move(layer));
 }
 
@@ -199,8 +204,8 @@ py::object prepare_call(Arguments arguments) {
 
   const ops::LayerSpec& spec = layer.spec;
   check_geometry(layer, x, out);
-  check_types(x.type, spec.weights.type, layer.bias_type.value_or(out.type),
-              call->residual.value_or(out).type, out.type, spec.activation);
+  check_types(x.type, spec.weights.type, layer.bias_owner ? layer.bias.type : out.type,
+              call->residual.value_or(out).type, out.type, layer.activation);
   call->work =
       static_cast<double>((spec.transposed ? x : out).pixels()) * static_cast<double>(spec.weights.size()) +
       kElementWork * static_cast<double>(out.size() + spec.weights.size());
@@ -227,9 +232,14 @@ py::object run_call(Arguments arguments) {
   Output output(arguments[3], call.dtype, x.ndim, call.out.shape.data(), {&x}, residual);
   if (call.out.view.size() > 0) {
     const int64_t* axes = call.axes.data();
-    const ops::LayerCall views{
-        attach(call.x.view, x, axes), residual ? attach(*call.residual, residual, axes) : ops::View{},
-        attach(call.out.view, output.array(), axes), call.padding_before, call.channels_first()};
+    const ops::LayerCall views{attach(call.x.view, x, axes),
+                               residual ? attach(*call.residual, residual, axes) : ops::View{},
+                               attach(call.out.view, output.array(), axes),
+                               call.padding_before,
+                               call.channels_first(),
+                               0,
+                               call.layer->bias,
+                               call.layer->activation};
     run_released(call.work, [&] { call.layer->packed->run(views); });
   }
   return output.finish();
@@ -250,7 +260,7 @@ py::object run_chain(Arguments arguments) {
                 (i == 0 || x.shape == links[i - 1].call.out.shape),
             "these calls do not form a chain");
     links[i] = {&*call.layer->packed,
-                {x, {}, out, call.padding_before},
+                {x, {}, out, call.padding_before, false, 0, call.layer->bias, call.layer->activation},
                 spec.stride[1],
                 (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1,
                 spec.weights.size() / call.layer->out_channels};

@@ -2,12 +2,15 @@
 #pragma once
 
 #include "bindings/calls.h"
+#include "ops/layer.h"
 
 namespace uif::bindings {
 
 py::object matmul(Arguments arguments);
 py::object matmul_shortcut(Arguments arguments);
 
+// The layer in what make_layer returned; null for any other object.
+const ops::Layer* packed_layer(py::handle object);
 py::object make_layer(Arguments arguments);
 py::object read_weights(Arguments arguments);
 py::object prepare_call(Arguments arguments);

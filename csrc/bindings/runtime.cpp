@@ -73,6 +73,9 @@ void bind_runtime(py::module_& module) {
   runtime::caches();
 
   module.attr("MAX_THREADS") = runtime::kMaxThreads;
+  py::list activations;
+  for (const char* name : kActivationNames) activations.append(name);
+  module.attr("ACTIVATIONS") = py::tuple(activations);
   module.def("variant", [] { return runtime::active_kernels().name; });
   module.def("variants", &runtime::usable_variants);
   module.def("find_variant", [](const std::string& name) { return runtime::variant_kernels(name).name; });

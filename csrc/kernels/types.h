@@ -34,6 +34,11 @@ enum class ActivationKind {
   tanh,
 };
 
+// As Python names them.
+static constexpr const char* kActivationNames[] = {"none",      "clamp",       "leaky_relu", "sigmoid",
+                                                   "silu",      "hardsigmoid", "hardswish",  "gelu",
+                                                   "gelu_tanh", "tanh"};
+
 struct Activation {
   ActivationKind kind = ActivationKind::none;
   double alpha = 0, beta = 0;

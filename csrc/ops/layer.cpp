@@ -3,7 +3,6 @@
 #include <optional>
 
 #include "ops/conv/transposed.h"
-#include "ops/copy.h"
 #include "ops/engine.h"
 #include "runtime/registry.h"
 
@@ -18,10 +17,9 @@ PlainFilters by_group(const View& weights, int64_t groups) {
 }  // namespace
 
 struct Layer::Parts {
-  int64_t groups;
+  LayerSpec spec;
   std::vector<float> scales;
   std::vector<std::int32_t> zero_points;
-  runtime::Buffer bias;
   LayerTerms terms;
   std::optional<Convolution> forward;
   std::optional<TransposedConvolution> transposed;
@@ -30,9 +28,11 @@ struct Layer::Parts {
 Layer::Layer(const LayerSpec& spec) : parts_(std::make_unique<Parts>()) {
   Parts& parts = *parts_;
   const Shape& shape = spec.weights.shape;
-  const int64_t filters = spec.transposed ? shape[kChannel] * spec.groups : shape[0];
-  parts.groups = spec.groups;
-  parts.terms = {nullptr, {}, spec.activation, spec.algorithm, spec.single_use};
+  const int64_t filters = spec.out_channels();
+  parts.spec = spec;
+  parts.spec.weights.data = nullptr;
+  parts.spec.quantization = {};
+  parts.terms = {nullptr, spec.algorithm, spec.single_use};
   if (const float* scales = spec.quantization.scales) {
     parts.scales.assign(scales, scales + filters);
     parts.terms.scales = parts.scales.data();
@@ -41,12 +41,6 @@ Layer::Layer(const LayerSpec& spec) : parts_(std::make_unique<Parts>()) {
   if (zero_points) {
     parts.zero_points.assign(zero_points, zero_points + filters);
     zero_points = parts.zero_points.data();
-  }
-  if (const Vector& bias = spec.bias; bias.data) {
-    parts.bias = runtime::Buffer(static_cast<size_t>(filters * size_of(bias.type)));
-    copy(runtime::active_kernels(), {const_cast<byte*>(bias.data), bias.type}, {parts.bias.data(), bias.type},
-         {{filters, bias.stride, size_of(bias.type)}});
-    parts.terms.bias = {parts.bias.data(), bias.type, size_of(bias.type)};
   }
 
   if (spec.transposed) {
@@ -63,6 +57,8 @@ Layer::Layer(const LayerSpec& spec) : parts_(std::make_unique<Parts>()) {
 
 Layer::~Layer() = default;
 
+const LayerSpec& Layer::spec() const { return parts_->spec; }
+
 void Layer::run(const LayerCall& call) const {
   parts_->forward ? parts_->forward->run(parts_->terms, call) : parts_->transposed->run(parts_->terms, call);
 }
@@ -74,7 +70,7 @@ Plan Layer::plan(const LayerCall& call) const {
 
 void Layer::read_weights(const View& to) const {
   if (parts_->transposed) return parts_->transposed->read_weights(to);
-  parts_->forward->filters().read(runtime::active_kernels(), by_group(to, parts_->groups));
+  parts_->forward->filters().read(runtime::active_kernels(), by_group(to, parts_->spec.groups));
 }
 
 }  // namespace uif::ops

@@ -16,13 +16,14 @@ struct LayerSpec {
   // (in channels, depth, height, width, out channels / groups).
   View weights;
   ChannelQuantization quantization;  // weights.quantization is not read
-  Vector bias;
   int64_t groups = 1;
   Spatial stride{1, 1, 1}, dilation{1, 1, 1};
   bool transposed = false;
-  Activation activation;
   Algorithm algorithm = Algorithm::automatic;
   bool single_use = false;  // the plan then counts the cost of preparing weights
+
+  int64_t in_channels() const { return transposed ? weights.shape[0] : weights.shape[kChannel] * groups; }
+  int64_t out_channels() const { return transposed ? weights.shape[kChannel] * groups : weights.shape[0]; }
 };
 
 // out = activation(convolution(x) + bias + residual); ops/matmul.h has the rules for types and overlap.
@@ -36,6 +37,8 @@ struct LayerCall {
   // If not 0, `out` is a part of so many pixels, and is summed directly, in the same order as any other part.
   // Its padding may be negative.
   int64_t whole_pixels = 0;
+  Vector bias{};
+  Activation activation{};
 
   int64_t all_pixels() const { return whole_pixels ? whole_pixels : out.pixels(); }
 };
@@ -58,6 +61,8 @@ class Layer {
   explicit Layer(const LayerSpec& spec);
   ~Layer();
 
+  // What it was made from, less the pointers.
+  const LayerSpec& spec() const;
   // Throws std::bad_alloc, or std::invalid_argument where Algorithm::winograd does not apply.
   void run(const LayerCall& call) const;
   // Reads only the call's shapes and types.

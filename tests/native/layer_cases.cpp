@@ -59,12 +59,10 @@ class LayerCase : public ProductCase {
         weights_back_(random, c.types.weights, weights_.view.shape) {
     spec_.weights = weights_.view;
     spec_.quantization = channel_quantization();
-    spec_.bias = bias();
     spec_.groups = c.groups;
     spec_.stride = c.stride;
     spec_.dilation = c.dilation;
     spec_.transposed = c.transposed;
-    spec_.activation = activation_;
     spec_.algorithm = c.algorithm;
     spec_.single_use = random.one_in(4);
     expect(textbook_sums());
@@ -82,7 +80,7 @@ class LayerCase : public ProductCase {
     // One layer serves every variant, so that it has to pack its weights again.
     if (!layer_ || spec_.single_use) layer_.emplace(spec_);
     reset_out();
-    const ops::LayerCall call{x_.view, residual(), out_.view, c_.before};
+    const ops::LayerCall call{x_.view, residual(), out_.view, c_.before, false, 0, bias(), activation_};
     plan_ = layer_->plan(call);
     layer_->run(call);
     const std::vector<std::byte> result = check(plan_.algorithm == "winograd");

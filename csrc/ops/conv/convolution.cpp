@@ -75,7 +75,7 @@ Job Convolution::make_job(const LayerTerms& terms, const LayerCall& call) const 
           geometry_,
           filters_,
           call,
-          {geometry_.groups * geometry_.filters, scale, terms.scales, terms.bias, 1, terms.activation},
+          {geometry_.groups * geometry_.filters, scale, terms.scales, call.bias, 1, call.activation},
           terms.single_use};
 }
 

@@ -8,8 +8,6 @@ namespace uif::ops {
 // What all the parts of a layer share.
 struct LayerTerms {
   const float* scales;
-  Vector bias;
-  Activation activation;
   Algorithm algorithm;
   bool single_use;
 };

@@ -1,3 +1,4 @@
+ACTIVATIONS: tuple[str, ...]
 MAX_THREADS: int
 
 def variant() -> str: ...

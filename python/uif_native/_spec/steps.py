@@ -1,0 +1,39 @@
+"""Work for a back end, as data. docs/architecture.md lists the kinds of step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .types import Array, DType
+
+
+class Tensor:
+    """A value that steps read and write, known by its identity.
+
+    `shape` is None where even the rank is unknown, and a size that is not an int varies from run to run.
+    """
+
+    __slots__ = ("constant", "dtype", "name", "shape")
+
+    def __init__(
+        self, dtype: DType, shape: tuple[Any, ...] | None, name: str = "", constant: Array | None = None
+    ) -> None:
+        self.dtype, self.shape, self.name, self.constant = dtype, shape, name, constant
+
+
+class Step(NamedTuple):
+    kind: str
+    inputs: Sequence[Tensor | None]  # None for an optional one that is left out
+    outputs: Sequence[Tensor]
+    parameters: Mapping[str, Any]
+    name: str = ""  # These two are for plans, profiles and errors.
+    operator: str = ""
+
+
+class Block(NamedTuple):
+    """Steps in the order in which they run. They read only `inputs`, constants and each other's outputs."""
+
+    inputs: Sequence[Tensor]
+    steps: Sequence[Step]
+    outputs: Sequence[Tensor]
