@@ -55,11 +55,9 @@ def audit(wheel: Path) -> int:
     """Runs `uif-native audit` from the checkout, as the wheel may be for another Python or machine."""
     package = types.ModuleType("uif_native")  # without its __init__, which needs the extension
     package.__path__ = [str(ROOT / "python/uif_native")]
+    vars(package)["__version__"] = wheel.name.split("-")[1]
     sys.modules["uif_native"] = package
-    command = importlib.import_module("uif_native._audit.command")
-    parser = argparse.ArgumentParser()
-    command.add_arguments(parser)
-    return int(command.main(parser.parse_args([str(wheel)])))
+    return int(importlib.import_module("uif_native._cli").main(["audit", str(wheel)]))
 
 
 def main() -> int:

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("qemu", "gcc")
 @pytest.fixture
 def only_on(monkeypatch):
     """Shortens the ladder, since each CPU takes a second."""
-    from uif_native._audit import emulate
+    from uif_native._wheels.audit import emulate
 
     return lambda *cpus: monkeypatch.setattr(emulate, "LADDER", {cpu: emulate.LADDER[cpu] for cpu in cpus})
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import uif_native as uif
-from uif_native import _bench, _cli
+from uif_native import _cli
+from uif_native._cli import bench as _bench
 from uif_native._hip import bench
 
 

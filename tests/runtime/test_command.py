@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import uif_native as uif
-from uif_native import _bench, _cli, _extras
+from uif_native import _cli, _extras
+from uif_native._cli import bench
 from uif_native._core import runtime
 
 from .support import run, x86_only
@@ -61,7 +62,7 @@ def test_the_report_says_when_the_operating_system_has_avx512_off(unknown_machin
 
 
 def test_bench_has_a_column_for_each_variant_and_fits_a_terminal(monkeypatch, capsys):
-    monkeypatch.setattr(_bench, "_workloads", lambda: [_bench._convolution(2, 1024, 16, 1)])
+    monkeypatch.setattr(bench, "_workloads", lambda: [bench._convolution(2, 1024, 16, 1)])
     monkeypatch.setattr(uif, "devices", lambda: ("cpu",))
     assert _cli.main(["bench", "--seconds", "0.01"]) == 0
     headings, row = capsys.readouterr().out.splitlines()[2:4]
@@ -78,7 +79,7 @@ def test_version_and_usage():
 
 def test_a_missing_extra_is_one_line_with_the_fix(monkeypatch, capsys):
     monkeypatch.setattr(
-        "uif_native.cpuinfo.main", lambda _: _extras.require("absent_package.part", extra="onnx")
+        "uif_native._cli.cpuinfo.main", lambda _: _extras.require("absent_package.part", extra="onnx")
     )
     assert _cli.main(["cpuinfo"]) == 2
     assert re.fullmatch(r'uif-native: .*absent_package.*pip install "\.\[onnx\]"\n', capsys.readouterr().err)

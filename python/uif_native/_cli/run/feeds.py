@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._graph.ir import Array
-from ..onnx._files import refuse_lfs_pointer
-from ..onnx._session import InferenceSession, _Input
+from ..._graph.ir import Array
+from ...onnx._files import refuse_lfs_pointer
+from ...onnx._session import InferenceSession, _Input
 from . import images
 
 

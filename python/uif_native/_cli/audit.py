@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 from .._extras import require
-from .errors import UnusableInputError, plain
-from .inputs import open_input
-from .levels import BASELINES
-from .progress import Progress
-from .report import Report
-from .table import render
+from .._wheels.audit.errors import UnusableInputError, plain
+from .._wheels.audit.inputs import open_input
+from .._wheels.audit.levels import BASELINES
+from .._wheels.audit.progress import Progress
+from .._wheels.audit.report import Report
+from .._wheels.audit.table import render
 
 _PASSED, _FOUND, _UNUSABLE = 0, 1, 2
 
@@ -80,7 +80,7 @@ def _audit(args: argparse.Namespace, progress: Progress) -> Report:
             require(module, extra="audit")
         except ImportError as error:
             raise UnusableInputError(str(error)) from error
-    from . import analysis, emulate
+    from .._wheels.audit import analysis, emulate
 
     if args.run:
         emulate.find_qemu()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import nox
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache"
 ZIG_TOOLCHAIN = ROOT / "packaging/toolchains/zig.cmake"
 HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine())

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from .._graph.runner import Timing
+from ..._graph.runner import Timing
 
 Row = dict[str, Any]
 

@@ -11,7 +11,7 @@ from ._tools import ROOT
 
 # The tests compare with these, or examine what the build makes with them.
 TEST_TOOLS = ["torch==2.13.0", "onnxruntime", "onnxscript", "msgpack", "cmake", "ninja"]
-BUILD_SCRIPTS = ["noxfile.py", "packaging/sessions", "packaging/check_wheel.py", "tests/emulation/bochs"]
+BUILD_SCRIPTS = ["noxfile.py", "nox_sessions", "packaging/check_wheel.py", "tests/emulation/bochs"]
 LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"]
 
 

@@ -1,4 +1,4 @@
-"""The ``uif-native`` command."""
+"""The ``uif-native`` command. Each of its commands is the module of the same name in this folder."""
 
 from __future__ import annotations
 
@@ -8,28 +8,28 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from . import __version__
+from .. import __version__
 
 # Each module has add_arguments(parser) and main(args), and is imported only when its command is given.
 _COMMANDS = {
-    "cpuinfo": ("uif_native.cpuinfo", "show the CPU, the variant chosen for it, and why"),
-    "bench": ("uif_native._bench", "time each usable variant beside NumPy"),
-    "audit": ("uif_native._audit.command", "find out which CPUs a wheel or library will crash on"),
-    "run": ("uif_native._run", "run an ONNX model"),
+    "cpuinfo": "show the CPU, the variant chosen for it, and why",
+    "bench": "time each usable variant beside NumPy",
+    "audit": "find out which CPUs a wheel or library will crash on",
+    "run": "run an ONNX model",
 }
 
 
-def _run(argv: Sequence[str]) -> int:
+def _dispatch(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="uif-native", description="Fast GEMM and convolution in one portable wheel."
     )
     parser.add_argument("--version", action="version", version=f"uif-native {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     command = None
-    for name, (module, summary) in _COMMANDS.items():
+    for name, summary in _COMMANDS.items():
         subparser = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         if argv and argv[0] == name:
-            command = import_module(module)
+            command = import_module(f".{name}", __name__)
             command.add_arguments(subparser)
     args = parser.parse_args(argv)
     if command is None:
@@ -40,7 +40,7 @@ def _run(argv: Sequence[str]) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        status = _run(sys.argv[1:] if argv is None else argv)
+        status = _dispatch(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

@@ -95,7 +95,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     # Imported here, so that --help works without the extra.
-    from ..onnx import InferenceSession
+    from ...onnx import InferenceSession
     from . import feeds, profile, results
 
     if args.threads:
