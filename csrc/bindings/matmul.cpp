@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "bindings/arrays.h"
-#include "bindings/ops.h"
+#include "bindings/layers.h"
 
 namespace uif::bindings {
 namespace {

@@ -4,7 +4,7 @@
 namespace uif::bindings {
 // Each is given its own submodule to fill.
 void bind_runtime(pybind11::module_& module);
-void bind_ops(pybind11::module_& module);
+void bind_layers(pybind11::module_& module);
 void bind_tensor(pybind11::module_& module);
 void bind_hip(pybind11::module_& module);
 }  // namespace uif::bindings
@@ -19,7 +19,7 @@ PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
     bind(submodule);
   };
   add("runtime", uif::bindings::bind_runtime);
-  add("ops", uif::bindings::bind_ops);
+  add("layers", uif::bindings::bind_layers);
   add("tensor", uif::bindings::bind_tensor);
   add("hip", uif::bindings::bind_hip);
 }

@@ -40,12 +40,12 @@ __all__ = [
     "variants",
 ]
 
-# The rest is imported at first use, because _ops loads NumPy: the package and its report must work on CPUs
+# The rest is imported at first use, because _layers loads NumPy: the package and its report must work on CPUs
 # that NumPy has dropped.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._hip import DeviceArray, DeviceError, devices
-    from ._ops import (
+    from ._backends.hip import DeviceArray, DeviceError, devices
+    from ._layers import (
         Clamp,
         Conv1d,
         Conv2d,
@@ -75,7 +75,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "._hip" if name in ("DeviceArray", "DeviceError", "devices") else "._ops"
+        home = "._backends.hip" if name in ("DeviceArray", "DeviceError", "devices") else "._layers"
         value = globals()[name] = getattr(_import_module(home, __name__), name)
         return value
 

@@ -3,7 +3,7 @@
 import msgpack
 from elftools.elf.elffile import ELFFile
 
-from uif_native._hip import discovery
+from uif_native._backends.hip import discovery
 
 # A SIMD's vector registers for each lane, their allocation step, and its most waves; then the SIMDs that
 # share LDS, and its bytes. These are the figures in LLVM's AMDGPU back end.

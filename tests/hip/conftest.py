@@ -8,7 +8,7 @@ import pytest
 from hip_double import ARCHITECTURES, FAMILIES, Double, need
 
 import uif_native as uif
-from uif_native._hip import discovery
+from uif_native._backends.hip import discovery
 
 if (sys.platform, platform.machine()) != ("linux", "x86_64"):
     collect_ignore_glob = ["test_*.py"]

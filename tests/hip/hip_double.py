@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from uif_native._hip import discovery
+from uif_native._backends.hip import discovery
 
 SOURCES = Path(__file__).parent / "double"
 KERNELS = Path(__file__).parents[2] / "csrc/kernels/hip"

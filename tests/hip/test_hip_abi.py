@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from hip_double import compile_cpp, need
 
-from uif_native._hip import runtime
+from uif_native._backends.hip import runtime
 
 # Each parameter as the loader passes it: handles and addresses are void*, and enumerations are int.
 PRELUDE = """
@@ -77,13 +77,13 @@ def test_signatures_constants_and_offsets_match_the_headers(tmp_path):
 WITHOUT_A_DEVICE = """
 import json, sys
 import uif_native as uif
-from uif_native import _hip
+from uif_native._backends import hip
 
 def loaded():
     return "libamdhip64" in open("/proc/self/maps").read()
 
 assert not loaded()
-report = _hip.report()
+report = hip.report()
 assert "numpy" not in sys.modules
 assert loaded() or not report["runtime"]
 assert uif.devices() == ("cpu",)

@@ -9,8 +9,8 @@ import torch
 
 import uif_native as uif
 from uif_native import _cli
+from uif_native._backends.hip import bench
 from uif_native._cli import bench as _bench
-from uif_native._hip import bench
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import pytest
 from hip_double import ARCHITECTURES, KERNELS, forget_gpus
 
 import uif_native as uif
-from uif_native._hip import discovery, runtime
+from uif_native._backends.hip import discovery, runtime
 
 ONES = np.ones((8, 8), "float32")
 

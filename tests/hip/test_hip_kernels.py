@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import uif_native as uif
-from uif_native._hip import gpu as gpu_module
-from uif_native._hip import launch, select
+from uif_native._backends.hip import gpu as gpu_module
+from uif_native._backends.hip import launch, select
 
 FLOATS = [np.dtype("float32"), np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
 each_type = pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("int8")], ids=str)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import uif_native as uif
-from uif_native._core import ops
+from uif_native._core import layers
 
 from .memory import run_python
 
@@ -205,22 +205,10 @@ def test_running_out_of_memory_is_a_memory_error():
 
 def test_the_bindings_refuse_bad_arguments_by_themselves():
     plain = (np.dtype(np.float32), None)
-    layer_arguments = (
-        ones(4, 1, 1, 1, 3),
-        None,
-        None,
-        ones(4),
-        1,
-        (1, 1, 1),
-        (1, 1, 1),
-        False,
-        None,
-        "auto",
-        False,
-    )
-    layer = ops.make_layer(*layer_arguments)
-    call_arguments = (layer, (3, 4), (0, 0, 0), (2, 3), plain, (2, 4), plain, plain)
-    call = ops.prepare_call(*call_arguments)
+    layer_arguments = (ones(4, 1, 1, 1, 3), None, None, 1, (1, 1, 1), (1, 1, 1), False, "auto", False)
+    layer = layers.make_layer(*layer_arguments)
+    call_arguments = (layer, ones(4), None, (3, 4), (0, 0, 0), (2, 3), plain, (2, 4), plain, plain)
+    call = layers.prepare_call(*call_arguments)
     wrong = [
         *("x", -1, 2**70, (), (7, 7), (-1, -1, -1), (2**62,) * 3, ("clamp", 0), ones(), ones(9, 9, 9)),
         *(
@@ -233,12 +221,12 @@ def test_the_bindings_refuse_bad_arguments_by_themselves():
         ),
     ]
     for function, arguments, harmless in [
-        (ops.matmul, (A, B, ones(4), ones(2, 4), None, 1.0, 1.0, ones(2, 4), None), {3, 5, 6}),
-        (ops.make_layer, layer_arguments, {7, 10}),
-        (ops.prepare_call, call_arguments, set()),
-        (ops.run_call, (call, A, ones(2, 4), ones(2, 4)), {0}),
-        (ops.read_weights, (layer, ones(4, 1, 1, 1, 3)), set()),
-        (ops.copy, (A, ones(2, 3), None, None), set()),
+        (layers.matmul, (A, B, ones(4), ones(2, 4), None, 1.0, 1.0, ones(2, 4), None), {3, 5, 6}),
+        (layers.make_layer, layer_arguments, {6, 8}),
+        (layers.prepare_call, call_arguments, set()),
+        (layers.run_call, (call, A, ones(2, 4), ones(2, 4)), {0}),
+        (layers.read_weights, (layer, ones(4, 1, 1, 1, 3)), set()),
+        (layers.copy, (A, ones(2, 3), None, None), set()),
     ]:
         function(*arguments)
         with pytest.raises(TypeError):

@@ -43,7 +43,7 @@ def test_layers_survive_pickling_and_copying(rng, variant):
         unused = pickle.dumps(layer)
         expected = bits(layer(x))
         assert pickle.dumps(layer) == unused
-        assert b"_ops" not in unused
+        assert b"_layers" not in unused
         for twin in (pickle.loads(unused), copy.copy(layer), copy.deepcopy(layer)):
             assert (type(twin), repr(twin), bits(twin(x))) == (type(layer), repr(layer), expected)
 

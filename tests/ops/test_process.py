@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import uif_native as uif
-from uif_native._core import ops
+from uif_native._core import layers
 
 from .memory import ARRANGEMENTS, run_python
 from .reference import FLOATS, assert_close, convolve, sample
@@ -235,4 +235,4 @@ def test_the_strided_copy(rng, variant, source, target):
                 else arrange(np.zeros(shape, target))
             )
             for given in (x, arrange(x), x.copy("F")):
-                assert np.array_equal(ops.copy(given, out, None, None), x.astype(target))
+                assert np.array_equal(layers.copy(given, out, None, None), x.astype(target))

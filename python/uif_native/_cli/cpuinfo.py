@@ -13,7 +13,8 @@ import shutil
 import textwrap
 from typing import Any
 
-from .. import _core, _hip
+from .. import _core
+from .._backends import hip
 from .._core import runtime
 
 _LABEL_WIDTH = 10
@@ -60,7 +61,7 @@ def _report() -> dict[str, Any]:
             "cache_bytes": {level: size or None for level, size in caches},
             "features": runtime.usable_features(cpu),
         },
-        "gpu": _hip.report(),
+        "gpu": hip.report(),
         "build": {
             "version": _core.version,
             "compiler": _core.compiler,

@@ -1,5 +1,5 @@
 from . import hip as hip
-from . import ops as ops
+from . import layers as layers
 from . import runtime as runtime
 from . import tensor as tensor
 

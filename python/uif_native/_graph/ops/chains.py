@@ -9,7 +9,7 @@ import functools
 
 import numpy as np
 
-from uif_native._core import ops
+from uif_native._core import layers as native
 
 from ..builder import Builder, Call, Part
 from ..geometry import Convolution
@@ -49,7 +49,7 @@ def chain(b: Builder, x: Tensor, residual: Tensor | None = None, *, nodes: list[
     calls = tuple(layer.native_call(source) for layer, source in zip(layers, sources, strict=False))
 
     def bind(source: Array, added: Array | None, result: Array) -> Call:
-        return functools.partial(ops.run_chain, calls, source, added, result, STRIP_BYTES)
+        return functools.partial(native.run_chain, calls, source, added, result, STRIP_BYTES)
 
     parts = tuple(
         Part(

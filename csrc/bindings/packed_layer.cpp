@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bindings/arrays.h"
-#include "bindings/ops.h"
+#include "bindings/layers.h"
 #include "ops/chain.h"
 #include "runtime/caches.h"
 
@@ -18,10 +18,6 @@ struct Layer {
   static constexpr const char* kName = "uif_native.layer";
 
   ops::LayerSpec spec;  // its pointers are cleared once the weights are packed
-  py::object bias_owner;
-  ops::Vector bias;
-  Activation activation;
-  int64_t in_channels = 0, out_channels = 0;
   std::optional<ops::Layer> packed;
 };
 
@@ -34,8 +30,10 @@ struct Slot {
 struct Call {
   static constexpr const char* kName = "uif_native.call";
 
-  py::object owner, dtype;
+  py::object owner, dtype, bias_owner;
   const Layer* layer = nullptr;
+  ops::Vector bias;
+  Activation activation;
   std::vector<int64_t> axes;  // the view's axis for each of an array's
   Slot x, out;
   std::optional<ops::View> residual;
@@ -117,7 +115,8 @@ Slot read_slot(py::handle shape, py::handle encoding, const std::vector<int64_t>
 }
 
 void check_geometry(const Layer& layer, const ops::View& x, const ops::View& out) {
-  require(x.shape[ops::kChannel] == layer.in_channels && out.shape[ops::kChannel] == layer.out_channels &&
+  require(x.shape[ops::kChannel] == layer.spec.in_channels() &&
+              out.shape[ops::kChannel] == layer.spec.out_channels() &&
               x.shape[ops::kBatch] == out.shape[ops::kBatch],
           "the batch or the channels do not match");
   require(x.pixels() > 0 || out.pixels() == 0, "the input has no pixels");
@@ -139,18 +138,17 @@ const ops::Layer* packed_layer(py::handle object) {
 
 py::object make_layer(Arguments arguments) {
   const Array weights = input(arguments[0]), scales = input(arguments[1]);
-  const Array zero_points = input(arguments[2]), bias = input(arguments[3]);
+  const Array zero_points = input(arguments[2]);
   auto layer = std::make_unique<Layer>();
   ops::LayerSpec& spec = layer->spec;
   spec.weights = weights_view(weights);
-  spec.groups = read_integer(arguments[4]);
-  spec.stride = read_spatial(arguments[5], 1);
-  spec.dilation = read_spatial(arguments[6], 1);
-  spec.transposed = read_integer(arguments[7]) != 0;
-  layer->activation = read_activation(arguments[8]);
+  spec.groups = read_integer(arguments[3]);
+  spec.stride = read_spatial(arguments[4], 1);
+  spec.dilation = read_spatial(arguments[5], 1);
+  spec.transposed = read_integer(arguments[6]) != 0;
   spec.algorithm =
-      static_cast<ops::Algorithm>(read_choice(arguments[9], {"auto", "direct", "winograd", "measure"}));
-  spec.single_use = read_integer(arguments[10]) != 0;
+      static_cast<ops::Algorithm>(read_choice(arguments[7], {"auto", "direct", "winograd", "measure"}));
+  spec.single_use = read_integer(arguments[8]) != 0;
 
   const ops::Shape& shape = spec.weights.shape;
   require(is_float(weights.type) || is_8bit(weights.type), "unsupported element type");
@@ -161,12 +159,7 @@ py::object make_layer(Arguments arguments) {
     require(shape[axis + 1] > 0 && product_is_small(shape[axis + 1], spec.dilation[axis]),
             "the kernel is empty or too large");
   }
-  layer->in_channels = shape[4] * spec.groups;
-  layer->out_channels = shape[0];
-  if (spec.transposed) std::swap(layer->in_channels, layer->out_channels);
-  spec.quantization = channel_quantization(scales, zero_points, weights.type, layer->out_channels);
-  layer->bias = channel_vector(bias, layer->out_channels);
-  layer->bias_owner = bias.owner;
+  spec.quantization = channel_quantization(scales, zero_points, weights.type, spec.out_channels());
 
   run_released(kElementWork * static_cast<double>(weights.size()), [&] { layer->packed.emplace(spec); });
   spec.weights.data = nullptr;
@@ -190,22 +183,26 @@ py::object prepare_call(Arguments arguments) {
   auto call = std::make_unique<Call>();
   call->owner = py::reinterpret_borrow<py::object>(arguments[0]);
   call->layer = &layer;
-  call->axes = read_integers(arguments[1]);
+  const Array bias = input(arguments[1]);
+  call->bias = channel_vector(bias, layer.spec.out_channels());
+  call->bias_owner = bias.owner;
+  call->activation = read_activation(arguments[2]);
+  call->axes = read_integers(arguments[3]);
   for (const int64_t axis : call->axes) {
     require(axis >= 0 && axis < ops::kRank && std::count(call->axes.begin(), call->axes.end(), axis) == 1,
             "the axes must be distinct axes of an image");
   }
-  call->padding_before = read_spatial(arguments[2], 0);
-  call->x = read_slot(arguments[3], arguments[4], call->axes);
-  call->out = read_slot(arguments[5], arguments[6], call->axes);
-  call->dtype = py::reinterpret_borrow<py::object>(read_tuple(arguments[6], 2)[0]);
+  call->padding_before = read_spatial(arguments[4], 0);
+  call->x = read_slot(arguments[5], arguments[6], call->axes);
+  call->out = read_slot(arguments[7], arguments[8], call->axes);
+  call->dtype = py::reinterpret_borrow<py::object>(read_tuple(arguments[8], 2)[0]);
   const ops::View &x = call->x.view, &out = call->out.view;
-  if (arguments[7] != Py_None) call->residual = read_encoding(arguments[7], out.shape);
+  if (arguments[9] != Py_None) call->residual = read_encoding(arguments[9], out.shape);
 
   const ops::LayerSpec& spec = layer.spec;
   check_geometry(layer, x, out);
-  check_types(x.type, spec.weights.type, layer.bias_owner ? layer.bias.type : out.type,
-              call->residual.value_or(out).type, out.type, layer.activation);
+  check_types(x.type, spec.weights.type, bias ? bias.type : out.type, call->residual.value_or(out).type,
+              out.type, call->activation);
   call->work =
       static_cast<double>((spec.transposed ? x : out).pixels()) * static_cast<double>(spec.weights.size()) +
       kElementWork * static_cast<double>(out.size() + spec.weights.size());
@@ -238,8 +235,8 @@ py::object run_call(Arguments arguments) {
                                call.padding_before,
                                call.channels_first(),
                                0,
-                               call.layer->bias,
-                               call.layer->activation};
+                               call.bias,
+                               call.activation};
     run_released(call.work, [&] { call.layer->packed->run(views); });
   }
   return output.finish();
@@ -260,10 +257,10 @@ py::object run_chain(Arguments arguments) {
                 (i == 0 || x.shape == links[i - 1].call.out.shape),
             "these calls do not form a chain");
     links[i] = {&*call.layer->packed,
-                {x, {}, out, call.padding_before, false, 0, call.layer->bias, call.layer->activation},
+                {x, {}, out, call.padding_before, false, 0, call.bias, call.activation},
                 spec.stride[1],
                 (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1,
-                spec.weights.size() / call.layer->out_channels};
+                spec.weights.size() / spec.out_channels()};
     work += call.work;
   }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _hip
+from .._backends import hip as _hip
 from .activations import Activation
 from .arrays import FLOAT32, FLOAT64, Array, as_any_array, on_host
 from .operands import has_integer_sums, promote

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import hip as capsules
-from .._extras import require
+from ..._core import hip as capsules
+from ..._extras import require
 from . import launch
 from .array import DLPACK_READ_ONLY, DLPACK_ROCM, DLPACK_TYPES, DeviceArray, check_type, dense_steps
 from .discovery import machine

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _hip
+from .._backends import hip as _hip
 from .activations import ActivationLike
 from .arrays import Array, Shape
 from .geometry import IMAGE_AXES, MAX_SIZE, Placement

@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _hip
-from .._core import ops
+from .._backends import hip as _hip
+from .._core import layers
 from . import arrays, gpu, operands
 from .activations import ActivationLike, read_activation
 from .arguments import real
@@ -18,7 +18,7 @@ from .arrays import FLOAT32, FLOAT64, INT32, Shape
 from .operands import Operand, Out, Requantize, Result
 from .quantization import Encoding, encoded, read_requantize
 
-_multiply = ops.matmul
+_multiply = layers.matmul
 
 
 def matmul(
@@ -50,7 +50,9 @@ def with_shortcut(function: Callable[..., Result]) -> Callable[..., Result]:
     """`matmul` as a built-in that skips Python's frame where it can, for the sake of small products."""
     signature = inspect.signature(function)
     bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    return ops.matmul_shortcut(function, f"matmul{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(function)}")
+    return layers.matmul_shortcut(
+        function, f"matmul{inspect.Signature(bare)}\n--\n\n{inspect.getdoc(function)}"
+    )
 
 
 def gemm(

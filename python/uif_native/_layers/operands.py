@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .. import _hip
+from .._backends import hip as _hip
 from . import arrays
 from .activations import Activation
 from .arguments import quote

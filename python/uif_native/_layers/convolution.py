@@ -8,8 +8,8 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from .. import _hip
-from .._core import ops
+from .._backends import hip as _hip
+from .._core import layers
 from . import arrays
 from .activations import Clamp, HardSigmoid, LeakyReLU
 from .arrays import FLOAT32, FLOAT64, Shape
@@ -63,9 +63,11 @@ class Convolution(Layer):
             key = cls, x.shape, x.dtype, weight.shape, weight.dtype, bias_type, repr(options)
             if (recipe := _recipes.get(key)) is not None:
                 filters, layer_options, call_arguments = recipe
-                native = ops.make_layer(filters.native_view(weight), None, None, bias, *layer_options)
+                native = layers.make_layer(filters.native_view(weight), None, None, *layer_options)
                 try:
-                    return ops.run_call(ops.prepare_call(native, *call_arguments), x, residual, out)
+                    return layers.run_call(
+                        layers.prepare_call(native, bias, *call_arguments), x, residual, out
+                    )
                 except ValueError:
                     pass  # The residual or `out` needs converting or explaining.
 
@@ -78,7 +80,7 @@ class Convolution(Layer):
             if len(_recipes) >= _REMEMBERED_RECIPES:
                 _recipes.clear()
             (call,) = layer._calls.values()
-            _recipes[key] = layer._filters, layer._native_options(layer._activation, True), call.arguments
+            _recipes[key] = layer._filters, layer._native_options(True), call.arguments
         return result
 
     def _read_options(self, weight_shape: Shape, options: dict[str, Any]) -> tuple[Filters, dict[str, Any]]:

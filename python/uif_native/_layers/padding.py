@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core import ops
+from .._core import layers
 from . import arrays, operands
 from .arguments import integer, is_sequence, quote, real
 from .arrays import Array, DType, Shape
@@ -58,7 +58,7 @@ def _padded(array: Array, widths: Pairs, fill: Any) -> Array:
             result[(*inside, border)] = fills[(*inside, border)]
         inside += (slice(before, before + size),)
     if is_native:
-        ops.copy(array, result[(*inside, ...)], None, None)
+        layers.copy(array, result[(*inside, ...)], None, None)
     else:
         result[inside] = array
     return result

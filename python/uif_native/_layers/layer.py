@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .. import _hip
-from .._core import ops
+from .._backends import hip as _hip
+from .._core import layers
 from .._runtime import variant
 from . import arrays, gpu, operands
-from .activations import Activation, read_activation
+from .activations import read_activation
 from .arguments import PICKLE_FORMAT, choice, integer, is_sequence, pickled_fields, quote
 from .arrays import FLOAT64, INT32, Array, Shape
 from .geometry import MAX_SIZE, Placement
@@ -24,7 +24,7 @@ from .quantization import Encoding, encoded, read_requantize
 
 _ALGORITHMS = ("auto", "direct", "winograd", "measure")
 _REMEMBERED_CALLS = 64
-_run_call = ops.run_call
+_run_call = layers.run_call
 
 
 class Filters(NamedTuple):
@@ -112,30 +112,29 @@ class Layer:
             if single_use:
                 self._borrowed_weight = weight
                 return
-        self._native = self._pack(arrays.on_host(weight), self._activation, single_use)
+        self._native = self._pack(arrays.on_host(weight), single_use)
         if self._gpu is not None:
             self._gpu_weights[False] = _hip.Weights(self._gpu, self._gpu_view(weight))
 
-    def _pack(self, weight: Array, activation: Activation | None, single_use: bool = False) -> Any:
+    def _pack(self, weight: Array, single_use: bool) -> Any:
         scales, zero_points = self._weight_type.by_channel(self._filters.out_channels)
-        options = self._native_options(activation, single_use)
-        return ops.make_layer(self._filters.native_view(weight), scales, zero_points, self._bias, *options)
+        options = self._native_options(single_use)
+        return layers.make_layer(self._filters.native_view(weight), scales, zero_points, *options)
 
-    def _native_options(self, activation: Activation | None, single_use: bool) -> tuple[Any, ...]:
+    def _native_options(self, single_use: bool) -> tuple[Any, ...]:
         filters = self._filters
         return (
             filters.groups,
             _in_3d(filters.stride, 1),
             _in_3d(filters.dilation, 1),
             filters.transposed,
-            activation,
             self._algorithm,
             single_use,
         )
 
     def _read_weights(self) -> Array:
         weight = np.empty(self._weight_shape, self._weight_type.dtype)
-        ops.read_weights(self._native, self._filters.native_view(weight))
+        layers.read_weights(self._native, self._filters.native_view(weight))
         return weight
 
     def __call__(
@@ -213,7 +212,7 @@ class Layer:
         x: Encoding,
         residual: Encoding | None,
         target: Encoding | None,
-        layer: Any = None,
+        activate: bool = True,
     ) -> _Call:
         operands.check_factor(x, "x")
         placement = self._place(shape)
@@ -232,6 +231,7 @@ class Layer:
         # A residual of a floating-point result's own type changes nothing else, so one call serves both ways.
         accepted = residual or (result if arrays.is_float(result.dtype) else None)
         arguments = (
+            self._activation if activate else None,
             placement.axes,
             _in_3d(placement.padding_before, 0),
             self._native_shape(shape),
@@ -241,7 +241,7 @@ class Layer:
             accepted and (accepted.dtype, accepted.parameters),
         )
         return _Call(
-            placement, result, residual, ops.prepare_call(layer or self._native, *arguments), arguments
+            placement, result, residual, layers.prepare_call(self._native, self._bias, *arguments), arguments
         )
 
     def _native_shape(self, shape: Shape) -> Shape:
@@ -288,9 +288,8 @@ class Layer:
         source, addend, result, x_type, residual_type, target = self._read_call(x, residual, out, requantize)
         if result is None or self._gpu is not None or self._native_shape(source.shape) != source.shape:
             raise ValueError("binding needs an out, a layer on the CPU, and an input of at most five axes")
-        layer = None if activate or self._activation is None else self._pack(self._read_weights(), None)
         call = self._prepare(
-            source.shape, x_type, residual_type, Encoding(INT32) if raw_sums else target, layer
+            source.shape, x_type, residual_type, Encoding(INT32) if raw_sums else target, activate
         )
         if call.residual != residual_type:
             raise ValueError(f"a residual of type {residual_type.dtype} would have to be converted first")
@@ -318,7 +317,7 @@ class Layer:
         if self._gpu is not None:
             algorithm, reason = _hip.describe(self._gpu, self._filters.groups, self._filters.in_channels)
             return Plan(algorithm, "", reason, self._gpu.name, *shapes, ())
-        algorithm, detail, reason, candidates = ops.plan_call(call.native)
+        algorithm, detail, reason, candidates = layers.plan_call(call.native)
         if not self._filters.stride:
             reason = "a linear layer is one matrix product"
         return Plan(algorithm, detail, reason, variant(), *shapes, tuple(candidates))

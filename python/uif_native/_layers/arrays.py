@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _extras, _hip
-from .._core import ops
+from .. import _extras
+from .._backends import hip as _hip
+from .._core import layers
 from .arguments import quote
 
 Array: TypeAlias = NDArray[Any]
@@ -63,7 +64,7 @@ class _Exporter:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._tensor.__dlpack__(**options)
-        self.was_bfloat16 = ops.relabel_bfloat16(capsule)
+        self.was_bfloat16 = layers.relabel_bfloat16(capsule)
         return capsule
 
     def __dlpack_device__(self) -> Any:
@@ -128,12 +129,12 @@ def check_size(shape: Shape, dtype: DType) -> None:
 def empty(shape: Shape, dtype: DType) -> Array:
     """A C-contiguous array, on a cache line unless it is small."""
     check_size(shape, dtype)
-    return ops.empty(tuple(shape), np.dtype(dtype))
+    return layers.empty(tuple(shape), np.dtype(dtype))
 
 
 def as_float32(array: Array) -> Array:
     if array.dtype == FLOAT32:
         return array
     if is_float(array.dtype):
-        return ops.copy(array, empty(array.shape, FLOAT32), None, None)
+        return layers.copy(array, empty(array.shape, FLOAT32), None, None)
     return array.astype(FLOAT32)

@@ -34,12 +34,10 @@ def make_layer(
     weights: _Array,  # (O, D, H, W, I / groups), or (I, D, H, W, O / groups) when transposed
     scales: _Array | None,
     zero_points: _Array | None,
-    bias: _Array | None,
     groups: int,
     stride: _Sizes,
     dilation: _Sizes,
     transposed: bool,
-    activation: _Activation,
     algorithm: str,
     single_use: bool,
     /,
@@ -47,6 +45,8 @@ def make_layer(
 def read_weights(layer: CapsuleType, to: _Array, /) -> None: ...
 def prepare_call(
     layer: CapsuleType,
+    bias: _Array | None,
+    activation: _Activation,
     axes: _Sizes,  # where each axis of x, the residual and the result stands in (N, D, H, W, C)
     padding_before: _Sizes,
     x_shape: _Sizes,

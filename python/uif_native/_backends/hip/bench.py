@@ -48,7 +48,7 @@ def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget
 
 def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
     """One row for each workload and type."""
-    uif: Any = importlib.import_module("..", __package__)
+    uif: Any = importlib.import_module("...", __package__)
     gpu, torch, ml_dtypes = select(device), _optional("torch"), _optional("ml_dtypes")
     if gpu is None:
         return

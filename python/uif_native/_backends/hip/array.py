@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from .._core import hip as capsules
+from ..._core import hip as capsules
 from . import launch
 from .arguments import TYPES
 from .gpu import Gpu, Memory

@@ -1,4 +1,4 @@
-#include "bindings/ops.h"
+#include "bindings/layers.h"
 
 #include "bindings/arrays.h"
 #include "ops/copy.h"
@@ -86,13 +86,13 @@ py::object relabel_bfloat16(Arguments arguments) {
 
 }  // namespace
 
-void bind_ops(py::module_& module) {
+void bind_layers(py::module_& module) {
   static PyMethodDef methods[] = {
       method<matmul, 9>("matmul", "A product with numpy.matmul's shape rules and a fused epilogue."),
       method<matmul_shortcut, 2>("matmul_shortcut", "The public matmul, given its general form."),
-      method<make_layer, 11>("make_layer", "Packs a layer's weights."),
+      method<make_layer, 9>("make_layer", "Packs a layer's weights."),
       method<read_weights, 2>("read_weights", "Writes a layer's weights back to an array."),
-      method<prepare_call, 8>("prepare_call", "Fixes the shapes and types of a call to a layer."),
+      method<prepare_call, 10>("prepare_call", "Fixes the shapes and types of a call to a layer."),
       method<plan_call, 1>("plan_call", "What a prepared call would run, and why."),
       method<run_call, 4>("run_call", "Runs a prepared call."),
       method<run_chain, 5>("run_chain", "Runs prepared calls one into the next, strip by strip."),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from .._core import ops
+from .._core import layers
 from . import arrays
 from .arguments import PICKLE_FORMAT, axis_index, is_sequence, pickled_fields, quote, real
 from .arrays import FLOAT32, INT32, Array, DType, Shape
@@ -182,7 +182,7 @@ class Quantized:
         values, encoding = arrays.on_host(self._values), self._encoding
         result = arrays.empty(values.shape, FLOAT32)
         if encoding.axis is None:
-            return ops.copy(values, result, encoding.parameters, None)
+            return layers.copy(values, result, encoding.parameters, None)
         np.subtract(
             values, along(encoding.zero_point.astype(FLOAT32), encoding.axis, values.ndim), out=result
         )
@@ -286,11 +286,11 @@ def quantize(
     encoding = _encoding(target, scales, zero_points, axis)
 
     if axis is None:
-        ops.copy(array, values, None, encoding.parameters)
+        layers.copy(array, values, None, encoding.parameters)
     else:
         with np.errstate(over="ignore", under="ignore"):
             steps = np.rint(array / along(scales, axis, array.ndim))
         steps += along(zero_points.astype(FLOAT32), axis, array.ndim)
-        ops.copy(steps, values, None, None)
+        layers.copy(steps, values, None, None)
     result: Quantized = encoded(values, encoding)
     return result

@@ -1,4 +1,4 @@
-// The functions of `_core.ops`; python/uif_native/_core/ops.pyi describes their arguments.
+// The functions of `_core.layers`; python/uif_native/_core/layers.pyi describes their arguments.
 #pragma once
 
 #include "bindings/calls.h"
