@@ -6,7 +6,6 @@
 
 #include <pybind11/pybind11.h>
 
-#include <exception>
 #include <vector>
 
 #include "bindings/gil.h"
@@ -35,20 +34,14 @@ Activation read_activation(py::handle object);
 Quantization read_quantization(py::handle object, DType type);
 bool is_zero_point(int64_t value, DType type);
 
-// Runs `task` without the GIL if `work`, in multiply-adds, is worth the wait to get it back.
+// Runs `task` without the GIL if `work`, in multiply-adds, is worth the wait to get it back. Ctrl-C
+// can then stop it: see gil.h.
 template <typename Task>
 void run_released(double work, const Task& task) {
   constexpr double kRealWork = 3e5;
   if (work < kRealWork) return task();
-  PyThreadState* state = PyEval_SaveThread();
-  std::exception_ptr error;
-  try {
-    task();
-  } catch (...) {
-    error = std::current_exception();
-  }
-  take_gil(state);
-  if (error) std::rethrow_exception(error);
+  const auto call = [&task] { task(); };
+  run_without_gil(TaskRef(call));
 }
 // What moving one element costs, in multiply-adds.
 constexpr double kElementWork = 8;

@@ -1,28 +1,73 @@
-// Without this macro glibc reaches a cleanup handler by longjmp, which needs no C++ runtime. A wheel's own
-// runtime cannot take part in an unwinding that the system's has begun.
-#undef __EXCEPTIONS
-
 #include "bindings/gil.h"
 
-#ifndef _WIN32
-#include <pthread.h>
-#include <unistd.h>
-#endif
+#include <pybind11/pybind11.h>
+
+#include <atomic>
+#include <exception>
+#include <utility>
+
+#include "bindings/take_gil.h"
+#include "runtime/thread_platform.h"
 
 namespace uif::bindings {
+namespace {
 
-#ifdef _WIN32
-void take_gil(PyThreadState* state) { PyEval_RestoreThread(state); }
-#else
-static void sleep_for_good(void*) {
-  for (;;) pause();
+std::atomic<unsigned long> main_thread{0};
+// Not null while this thread has given up the GIL in run_without_gil.
+thread_local PyThreadState* released = nullptr;
+
+void release() { released = PyEval_SaveThread(); }
+void take_back() { take_gil(std::exchange(released, nullptr)); }
+
+void note_main_thread() { main_thread.store(PyThread_get_thread_ident(), std::memory_order_relaxed); }
+
+// What a handler raises stays in the thread's state until the call has unwound.
+bool run_signal_handlers() {
+  take_back();
+  const bool raised = PyErr_CheckSignals() != 0;
+  release();
+  return raised;
 }
 
-void take_gil(PyThreadState* state) {
-  pthread_cleanup_push(sleep_for_good, nullptr);
-  PyEval_RestoreThread(state);
-  pthread_cleanup_pop(0);
+// The GIL changes hands outside any unwinding, since taking it may never return.
+std::exception_ptr attempt(TaskRef task) {
+  try {
+    task();
+  } catch (...) {
+    return std::current_exception();
+  }
+  return nullptr;
 }
-#endif
+
+}  // namespace
+
+void find_main_thread() {
+  // Python makes pending calls on its main thread alone, whichever one imports us.
+  const auto pending = [](void*) {
+    note_main_thread();
+    return 0;
+  };
+  if (Py_AddPendingCall(pending, nullptr) != 0) note_main_thread();
+  runtime::call_in_forked_child(note_main_thread);
+}
+
+void run_without_gil(TaskRef task) {
+  const bool is_main = PyThread_get_thread_ident() == main_thread.load(std::memory_order_relaxed);
+  const runtime::InterruptWatch watch(is_main ? run_signal_handlers : nullptr);
+  release();
+  const std::exception_ptr error = attempt(task);
+  take_back();
+  if (watch.has_stopped()) throw pybind11::error_already_set();
+  if (error) std::rethrow_exception(error);
+}
+
+void run_with_gil(TaskRef task) {
+  if (!released) return task();
+  const runtime::InterruptWatch unwatched(nullptr);  // Python runs its handlers itself.
+  take_back();
+  const std::exception_ptr error = attempt(task);
+  release();
+  if (error) std::rethrow_exception(error);
+}
 
 }  // namespace uif::bindings

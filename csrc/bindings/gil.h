@@ -1,11 +1,39 @@
+// Working without the GIL, while Python's signal handlers still run.
 #pragma once
 
 #include <Python.h>
 
+#include "runtime/interrupt.h"
+
 namespace uif::bindings {
 
-// PyEval_RestoreThread, except that a daemon thread that outlives the interpreter sleeps for good. Before
-// 3.14, Python ends it with pthread_exit, and unwinding through our frames would abort the process.
-void take_gil(PyThreadState* state);
+// Finds out which thread runs Python's signal handlers. Call it once, at import.
+void find_main_thread();
+
+// A reference to a function of no arguments.
+class TaskRef {
+ public:
+  template <class Task>
+  explicit TaskRef(const Task& task)
+      : task_(&task), call_([](const void* erased) { (*static_cast<const Task*>(erased))(); }) {}
+  void operator()() const { call_(task_); }
+
+ private:
+  const void* task_;
+  void (*call_)(const void*);
+};
+
+// Runs `task` with the GIL released. On the main thread, runtime::check_interrupt() runs the signal handlers,
+// and what they raise comes out of here as pybind11::error_already_set.
+void run_without_gil(TaskRef task);
+void run_with_gil(TaskRef task);
+
+// Runs `task` with the GIL, from inside a task of run_released, on the thread that called that. `task`
+// returns nothing, and what it throws passes through. It may call operations of its own.
+template <class Task>
+void with_gil(const Task& task) {
+  const auto call = [&task] { task(); };
+  run_with_gil(TaskRef(call));
+}
 
 }  // namespace uif::bindings

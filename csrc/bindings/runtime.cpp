@@ -3,6 +3,7 @@
 #include <pybind11/stl.h>
 #include <uif_native/dispatch.h>
 
+#include "bindings/gil.h"
 #include "kernels/table.h"
 #include "runtime/caches.h"
 #include "runtime/registry.h"
@@ -71,6 +72,7 @@ void bind_runtime(py::module_& module) {
   runtime::active_kernels();
   runtime::num_threads();
   runtime::caches();
+  find_main_thread();
 
   module.attr("MAX_THREADS") = runtime::kMaxThreads;
   py::list activations;

@@ -118,7 +118,7 @@ class Axes {
   }
 
   int count() const { return count_; }
-  const CopyAxis& operator[](int i) const { return axes_[i]; }
+  CopyAxis& operator[](int i) { return axes_[i]; }
 
   CopyAxis take(int i) {
     const CopyAxis axis = axes_[i];
@@ -139,14 +139,8 @@ class Axes {
   int count_ = 0;
 };
 
-}  // namespace
-
-void copy(const KernelTable& table, const CopySide& from, const CopySide& to,
-          std::initializer_list<CopyAxis> all_axes) {
-  for (const CopyAxis& axis : all_axes) {
-    if (axis.size == 0) return;
-  }
-  Axes axes(all_axes);
+// Uses `axes` up.
+void copy_at_once(const KernelTable& table, const CopySide& from, const CopySide& to, Axes& axes) {
   const int64_t from_size = size_of(from.type), to_size = size_of(to.type);
   const auto take_nearest = [&](int preferred) {
     return axes.count() == 0 ? CopyAxis{1, from_size, to_size} : axes.take(std::max(preferred, 0));
@@ -184,6 +178,41 @@ void copy(const KernelTable& table, const CopySide& from, const CopySide& to,
   }
 }
 
+// A copy of more elements could keep an interrupt waiting.
+constexpr int64_t kUncheckedElements = 2 << 20;
+
+void copy_in_halves(const KernelTable& table, CopySide from, CopySide to, Axes axes, int64_t elements) {
+  runtime::check_interrupt();
+  if (elements <= kUncheckedElements) return copy_at_once(table, from, to, axes);
+  // The axis that reaches furthest on its nearer side: cutting that leaves the longest runs on both.
+  const auto reach = [&](int i) {
+    return (axes[i].size - 1) * (1 + std::min(std::abs(axes[i].from_stride), std::abs(axes[i].to_stride)));
+  };
+  int cut = 0;
+  for (int i = 1; i < axes.count(); ++i) cut = reach(i) > reach(cut) ? i : cut;
+  CopyAxis& axis = axes[cut];
+  const int64_t size = axis.size, half = size < 256 ? size / 2 : size / 128 * 64, others = elements / size;
+  axis.size = half;
+  copy_in_halves(table, from, to, axes, half * others);
+  from.data += half * axis.from_stride, to.data += half * axis.to_stride;
+  axis.size = size - half;
+  copy_in_halves(table, from, to, axes, axis.size * others);
+}
+
+}  // namespace
+
+void copy(const KernelTable& table, const CopySide& from, const CopySide& to,
+          std::initializer_list<CopyAxis> all_axes) {
+  for (const CopyAxis& axis : all_axes) {
+    if (axis.size == 0) return;
+  }
+  int64_t elements = 1;
+  for (const CopyAxis& axis : all_axes) elements *= axis.size;
+  Axes axes(all_axes);
+  if (elements > kUncheckedElements) return copy_in_halves(table, from, to, axes, elements);
+  copy_at_once(table, from, to, axes);
+}
+
 void copy(const KernelTable& table, const View& from, const View& to) {
   const auto axis = [&](int i) { return CopyAxis{to.shape[i], from.strides[i], to.strides[i]}; };
   copy(table, {from.data, from.type, from.quantization}, {to.data, to.type, to.quantization},
@@ -193,7 +222,10 @@ void copy(const KernelTable& table, const View& from, const View& to) {
 void parallel_copy(const View& from, const View& to) {
   const KernelTable& table = runtime::active_kernels();
   const int threads = threads_for(static_cast<double>(to.size()) * kMoveCost);
-  if (threads == 1) return copy(table, from, to);
+  if (threads == 1) {
+    runtime::check_interrupt();
+    return copy(table, from, to);
+  }
   // The outermost axis that is long enough to share, else the longest.
   auto axis =
       std::find_if(to.shape.begin(), to.shape.end(), [&](int64_t size) { return size >= 16 * threads; });

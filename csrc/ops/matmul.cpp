@@ -65,6 +65,7 @@ void multiply_gathered(const KernelTable& table, void (*kernel)(const kernels::F
   runtime::Scratch scratch;
   byte* gathered = scratch.take(static_cast<size_t>(whole.depth * kColumns * size));
   for (int64_t first = 0; first < whole.columns; first += kColumns) {
+    runtime::check_interrupt();
     kernels::FewRows part = whole;
     part.columns = std::min(kColumns, whole.columns - first);
     part.b = gathered, part.b_stride = by_columns ? column_stride : row_stride, part.c += first * size;
@@ -81,7 +82,9 @@ void multiply_few_rows(const KernelTable& table, const Engine& engine, const Mat
   const kernels::FloatKernels& kernels = engine.sum == DType::f64 ? table.f64 : table.f32;
   const auto kernel = by_columns ? kernels.by_columns : kernels.by_rows;
   // By rows, the sums are read and written over and over, so they must stay near.
-  const int64_t task_columns = by_columns ? 4096 : runtime::caches().l1 / (call.m * size);
+  const int64_t task_columns =
+      by_columns ? std::min<int64_t>(kUncheckedWork / (call.m * std::min(call.k, longest)), 4096)
+                 : runtime::caches().l1 / (call.m * size);
   const MatrixGrid grid{{call.m, call.m, 1},
                         Cuts::of_at_most(call.n, kCacheLine / size, task_columns),
                         {by_columns ? 1.0 : 64.0, 0, 0}};
@@ -93,6 +96,7 @@ void multiply_few_rows(const KernelTable& table, const Engine& engine, const Mat
     byte* a = scratch.take(static_cast<size_t>(task.rows * a_stride));
     std::memset(sums, 0, static_cast<size_t>(task.rows * sums_stride));
     for (int64_t k = 0; k < call.k; k += longest) {
+      runtime::check_interrupt();
       const int64_t depth = std::min(longest, call.k - k);
       copy(table, {task.a.data + k * task.a.column_stride, task.a.type, {1, task.a.quantization.zero_point}},
            {a, engine.a}, {{depth, task.a.column_stride, size}, {task.rows, task.a.row_stride, a_stride}});

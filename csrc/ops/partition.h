@@ -11,6 +11,10 @@ namespace uif::ops {
 // Moving an element through memory takes about as long as this many multiply-adds.
 constexpr double kMoveCost = 6;
 
+// So many multiply-adds take some tens of milliseconds on the slowest variant: as long as a loop may go
+// without runtime::check_interrupt().
+constexpr int64_t kUncheckedWork = 64 << 20;
+
 int threads_for(double multiply_adds);
 
 // [0, total) in nearly equal parts, each a whole number of units but the last.

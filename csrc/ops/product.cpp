@@ -7,6 +7,7 @@
 #include "ops/engine.h"
 #include "ops/partition.h"
 #include "runtime/caches.h"
+#include "runtime/interrupt.h"
 
 namespace uif::ops {
 namespace {
@@ -214,6 +215,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
     const bool last = i + 1 == depth.count();
     a.select(block, strip);
     for (int64_t first = 0, count; first < right.columns; first += count) {
+      if (i > 0 || first > 0) runtime::check_interrupt();
       count = std::min(width, b.limit(block, first) - first);
       b.select(block, first, count, strip);
       strip.columns = last ? count : round_up(count, engine.lanes);

@@ -6,6 +6,7 @@
 #include "ops/copy.h"
 #include "ops/engine.h"
 #include "ops/product.h"
+#include "runtime/interrupt.h"
 
 namespace uif::ops {
 namespace {
@@ -72,6 +73,7 @@ bool Spills::take_from(const Panels& panels, int64_t groups, int64_t columns) {
   std::vector<kernels::Spill> spills;
   std::vector<size_t> begins{0};
   for (int64_t column = 0; column < all_columns; ++column) {
+    runtime::check_interrupt();
     const std::uint32_t* words = column_of(panels, column);
     for (int64_t step = 0; step < steps; ++step) {
       const std::uint32_t part = spilled_part(words[step * width]);
@@ -102,6 +104,7 @@ void Spills::multiply(const kernels::KernelTable& table, const kernels::Engine& 
   byte* block = scratch.take(kColumns * kRows * kWord);
   const int64_t height = round_up(divide_up(left.rows, divide_up(left.rows, kRows)), engine.lanes);
   for (int64_t row = 0; row < left.rows; row += height) {
+    if (row > 0) runtime::check_interrupt();
     const int64_t rows = std::min(height, left.rows - row);
     transpose_rows(table, layout, left, row, rows, a);
     for (int64_t j = 0; j < columns; j += kColumns) {

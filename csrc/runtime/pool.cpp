@@ -11,6 +11,7 @@
 #include <exception>
 #include <mutex>
 #include <new>
+#include <stdexcept>
 #include <thread>
 #include <utility>
 
@@ -23,6 +24,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds kSpinTime{100};
 constexpr std::chrono::microseconds kLongestSpin{2000};  // While the job's last tasks are running.
+constexpr std::chrono::milliseconds kNap{10};            // Of a caller that has interrupts to look for.
 constexpr size_t kLine = 128;                            // Processors fetch cache lines in pairs.
 
 // The tasks [begin, end) of a job for `threads` threads, in one word so that a claim is one exchange.
@@ -68,6 +70,15 @@ class Bed {
     occupied_.store(true);
     if (ready()) occupied_.store(false);
     alarm_.wait(lock, [this] { return !occupied_.load(); });
+  }
+
+  // The same, for no longer than kNap.
+  template <class Ready>
+  void nap_unless(Ready ready) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    occupied_.store(true);
+    if (!ready()) alarm_.wait_for(lock, kNap, [this] { return !occupied_.load(); });
+    occupied_.store(false);
   }
 
   void wake() {
@@ -121,12 +132,15 @@ class Pool {
         seats_[i]->share.store(share.word, std::memory_order_release);
       }
     }
+    stop_with_job(&failed_);
     work(caller_, threads);
+    wait_for_workers();
+    stop_with_job(nullptr);
 
-    const auto finished = [this] { return unfinished_.load() == 0; };
-    for (auto spun = kSpinTime; !spin(finished); spun += kSpinTime) {
-      if (spun >= kLongestSpin) caller_.bed.sleep_unless(finished);
-    }
+    if (abandoned_)
+      throw std::runtime_error(
+          "a signal handler forked during this call, and the threads that had part of its work stayed in the "
+          "parent; call it again");
     std::exception_ptr error;
     if (failed_.load(std::memory_order_relaxed)) {
       error = std::exchange(error_, nullptr);
@@ -136,7 +150,14 @@ class Pool {
     if (error) std::rethrow_exception(error);
   }
 
+  // In a forked child. If a signal handler forked, this thread may be in the middle of a job.
+  void abandon() {
+    abandoned_ = true;
+    failed_.store(true);
+  }
+
   [[noreturn]] void serve(Seat& seat) {
+    stop_with_job(&failed_);
     const auto has_tasks = [&seat] { return !Share{seat.share.load()}.empty(); };
     for (;;) {
       // The next job tends to follow this one closely, so the spin is counted from this one's end.
@@ -171,6 +192,18 @@ class Pool {
     return hired_;
   }
 
+  void wait_for_workers() {
+    const auto finished = [this] { return unfinished_.load() == 0 || abandoned_; };
+    for (auto spun = kSpinTime; !spin(finished); spun += kSpinTime) {
+      if (spun < kLongestSpin) continue;
+      while (is_watched() && !failed_.load() && !finished()) {
+        caller_.bed.nap_unless(finished);
+        attempt(check_interrupt);
+      }
+      if (!finished()) caller_.bed.sleep_unless(finished);
+    }
+  }
+
   void work(Seat& seat, int threads) {
     // Waking costs a system call each, so it spreads down a tree.
     for (int child = 2 * seat.index + 1; child <= 2 * seat.index + 2 && child < threads; ++child) {
@@ -195,8 +228,17 @@ class Pool {
 
   void execute(int64_t task) {
     if (failed_.load(std::memory_order_relaxed)) return;
-    try {
+    attempt([&] {
+      check_interrupt();
       job_.function(job_.context, job_.first_task + task);
+    });
+  }
+
+  // The first exception is the job's. Any that it causes in other tasks come later, and are dropped.
+  template <class Action>
+  void attempt(Action action) {
+    try {
+      action();
     } catch (...) {
       if (!failed_.exchange(true)) error_ = std::current_exception();
     }
@@ -205,6 +247,7 @@ class Pool {
   // Only the thread that holds the pool uses these.
   alignas(kLine) std::atomic<bool> busy_{false};
   int hired_ = 1;
+  bool abandoned_ = false;
   Clock::time_point next_attempt_;
 
   alignas(kLine) Job job_{};
@@ -224,7 +267,10 @@ std::atomic<Pool*> the_pool{nullptr};
 Pool* shared_pool() {
   Pool* pool = the_pool.load(std::memory_order_acquire);
   if (pool) return pool;
-  if (!call_in_forked_child([] { the_pool.store(nullptr); })) return nullptr;
+  const auto abandon = [] {
+    if (Pool* inherited = the_pool.exchange(nullptr)) inherited->abandon();
+  };
+  if (!call_in_forked_child(abandon)) return nullptr;
   Pool* fresh = new (std::nothrow) Pool;
   if (the_pool.compare_exchange_strong(pool, fresh)) return fresh;
   delete fresh;
@@ -236,8 +282,9 @@ Pool* shared_pool() {
 // While the pool is busy, with another caller's job or the one that this call is nested in, the caller works
 // alone, and looks again after each task.
 void run_on_pool(int64_t tasks, int threads, TaskFunction function, const void* context) {
-  Pool* pool = shared_pool();
   for (int64_t next = 0; next < tasks;) {
+    check_interrupt();
+    Pool* pool = shared_pool();  // After the check, which may fork.
     const int64_t count = std::min(tasks - next, Share::kMostTasks);
     if (count > 1 && threads > 1 && pool && pool->try_acquire()) {
       const auto useful = static_cast<int>(std::min<int64_t>({count, threads, kMaxThreads}));

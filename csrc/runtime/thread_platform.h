@@ -1,4 +1,4 @@
-// What the pool needs from the processor and the operating system.
+// What the pool and the interrupts need from the processor and the operating system.
 #pragma once
 
 #include <uif_native/cpu.h>
@@ -20,6 +20,7 @@
 #else
 #include <pthread.h>
 #include <signal.h>
+#include <time.h>
 #endif
 
 namespace uif::runtime {
@@ -42,6 +43,24 @@ inline uint64_t float_mode() {
 inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
 inline void spin_pause() { __asm__ volatile("isb"); }  // YIELD takes no time on most cores.
 #endif
+
+// A steady clock that is quick to read, and may tick only every few milliseconds.
+inline int64_t coarse_milliseconds() {
+#if defined(_WIN32)
+  return static_cast<int64_t>(GetTickCount64());
+#else
+#if defined(CLOCK_MONOTONIC_COARSE)
+  constexpr clockid_t kClock = CLOCK_MONOTONIC_COARSE;
+#elif defined(__APPLE__)
+  constexpr clockid_t kClock = CLOCK_UPTIME_RAW;
+#else
+  constexpr clockid_t kClock = CLOCK_MONOTONIC;
+#endif
+  timespec now{};
+  clock_gettime(kClock, &now);
+  return int64_t{now.tv_sec} * 1000 + static_cast<uint32_t>(now.tv_nsec) / 1000000;
+#endif
+}
 
 // Starts a detached thread that calls worker->run(). False if the system refuses.
 template <class Worker>

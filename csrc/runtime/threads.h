@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "runtime/interrupt.h"
+
 namespace uif::runtime {
 
 constexpr int kMaxThreads = 1024;
@@ -34,11 +36,15 @@ void run_on_pool(int64_t tasks, int threads, TaskFunction function, const void* 
 // Calls body(task) for each task in [0, tasks), on at most `threads` threads, the caller among them.
 // Tasks must not wait for each other: any number of them may end up on one thread. The i-th thread
 // starts on the i-th share of the tasks, in ascending order, so its data stays in its cache between calls.
-// If a task throws, those not yet begun are skipped and the exception is rethrown here.
+// If a task throws, those not yet begun are skipped, the others stop at their next check_interrupt(), and
+// the exception is rethrown here.
 template <class F>
 void parallel_for(int64_t tasks, int threads, F&& body) {
   if (threads <= 1 || tasks <= 1) {
-    for (int64_t task = 0; task < tasks; ++task) body(task);
+    for (int64_t task = 0; task < tasks; ++task) {
+      check_interrupt();
+      body(task);
+    }
     return;
   }
   const auto call = [&body](int64_t task) { body(task); };

@@ -133,7 +133,7 @@ def test_it_runs_without_proc_sys_or_new_threads(tmp_path):
 @pytest.fixture(scope="module")
 def contracts(tmp_path_factory):
     program = tmp_path_factory.mktemp("contracts") / "contracts"
-    sources = [ROOT / f"csrc/runtime/{name}.cpp" for name in ("buffer", "pool", "scratch")]
+    sources = [ROOT / f"csrc/runtime/{name}.cpp" for name in ("buffer", "interrupt", "pool", "scratch")]
     includes = [f"-I{ROOT / 'csrc'}", f"-I{ROOT / 'packaging/include'}"]
     run(tool("c++"), "-std=c++17", "-pthread", *includes, HERE / "contracts.cpp", *sources, "-o", program)
     return program

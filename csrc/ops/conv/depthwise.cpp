@@ -92,8 +92,11 @@ void run_depthwise(const Job& job, const Method&) {
                                   : in_place     ? 2048
                                                  : 128);
   const int64_t pixel_bytes = columns.longest() * size_of(engine.a), budget = runtime::caches().l2 / 2;
+  const int64_t pixel_work = round_up(columns.longest(), kernels::kMaxLanes) * g.taps() * g.channels;
+  const int64_t most_pixels = kUncheckedWork / pixel_work;
   Boxes boxes(call.out.shape, [&](const Box& box) {
-    return ((in_place ? 0 : staged_pixels(g, box)) + box.pixels()) * pixel_bytes <= budget;
+    return box.pixels() <= most_pixels &&
+           ((in_place ? 0 : staged_pixels(g, box)) + box.pixels()) * pixel_bytes <= budget;
   });
   const int threads = job.threads();
   boxes.share_among(threads, 1, {channels_last ? 32.0 : 0.0, 4, 500}, columns);

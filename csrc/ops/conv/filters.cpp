@@ -31,7 +31,9 @@ template <class Body>
 void for_each_part(const PackedFilters& packed, Body body) {
   const int threads = threads_for(static_cast<double>(packed.groups * packed.group_bytes()) * kMoveCost / 2);
   Cuts cuts{packed.columns, packed.layout.width, 1};
-  cuts.parts = std::min(divide_up(threads, packed.groups), cuts.units());
+  constexpr int64_t kTaskBytes = 4 << 20;
+  const int64_t rounds = std::max<int64_t>(divide_up(packed.group_bytes(), threads * kTaskBytes), 1);
+  cuts.parts = std::min(rounds > 1 ? rounds * threads : divide_up(threads, packed.groups), cuts.units());
   runtime::parallel_for(packed.groups * cuts.parts, threads, [&](int64_t task) {
     body(task / cuts.parts, cuts.begin(task % cuts.parts), cuts.size(task % cuts.parts));
   });
@@ -58,11 +60,15 @@ void copy_filters(const KernelTable& table, int64_t groups, const PlainFilters& 
 
 template <class Bits>
 bool none_has_bits(const byte* data, int64_t bytes, Bits mask) {
+  constexpr int64_t kPiece = 1 << 20;
   bool any = false;
-  for (int64_t i = 0; i < bytes; i += sizeof(Bits)) {
-    Bits bits;
-    std::memcpy(&bits, data + i, sizeof bits);
-    any |= (bits & mask) == mask;
+  for (int64_t first = 0; first < bytes; first += kPiece) {
+    runtime::check_interrupt();
+    for (int64_t i = first, end = std::min(first + kPiece, bytes); i < end; i += sizeof(Bits)) {
+      Bits bits;
+      std::memcpy(&bits, data + i, sizeof bits);
+      any |= (bits & mask) == mask;
+    }
   }
   return !any;
 }
@@ -176,8 +182,8 @@ void Filters::read(const KernelTable& table, const PlainFilters& to) const {
   PackedFilters whole{own->layout, own->groups, own->columns, own->has_zero_points};
   if (!own->spills.empty()) {
     allocate(whole);
-    std::memcpy(whole.buffer.data(), own->buffer.data(),
-                static_cast<size_t>(own->groups * own->group_bytes()));
+    copy(table, {own->buffer.data(), DType::u8}, {whole.buffer.data(), DType::u8},
+         {{own->groups * own->group_bytes(), 1, 1}});
     own->spills.put_back(group(whole, 0).panels);
     own = &whole;
   }

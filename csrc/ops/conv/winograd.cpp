@@ -303,6 +303,7 @@ class Winograd {
       for (int64_t plane = run.first; plane < run.first + run.planes; plane += strip.repeats) {
         strip.a = in.data + plane * in.stride;
         for (int64_t panel = 0; panel < panels; panel += at_once) {
+          if (prefetch) runtime::check_interrupt();  // Smaller weights make a short task.
           const int64_t first = panel * layout_.panel_width;
           strip.columns = std::min(at_once * layout_.panel_width, padded - first);
           strip.b_repeat_stride = std::min(at_once, panels - panel) * run.panel_bytes;
@@ -366,6 +367,7 @@ class Winograd {
                   width = g_.dilation[2] > 1 ? 1 : tile.size[kWidth];
     for (int64_t y = 0; y < tile.size[kHeight]; y += height) {
       for (int64_t x = tile.begin[kWidth]; x < tile.begin[kWidth] + tile.size[kWidth]; x += width) {
+        runtime::check_interrupt();
         const Box part{{0, 0, y, x}, {1, 1, height, width}};
         const Box place{{run.batch, z, (run.y + y) * g_.dilation[1] + run.offset[0],
                          (run.x + x) * g_.dilation[2] + run.offset[1]},

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "runtime/interrupt.h"
+
 namespace uif::ops {
 namespace {
 
@@ -100,6 +102,7 @@ void WinogradWeightTransform::operator()(const kernels::Engine& engine, const Pa
     const int64_t in_block = panel % layout_.block_panels, block_start = panel - in_block;
     const int64_t block_panels = std::min(layout_.block_panels, layout_.panels - block_start);
     for (int r = 0; r < layout_.run_count; ++r) {
+      runtime::check_interrupt();
       const PlaneRun& run = layout_.runs[r];
       strip.rows = run.planes;
       strip.c = group + block_start * layout_.bytes_a_panel + block_panels * run.offset +

@@ -41,6 +41,7 @@ void measure_columns(const kernels::TensorKernels& k, kernels::Columns columns, 
   constexpr int64_t kRows = 64;
   float sums[kColumns], squares[kColumns];
   for (int64_t first = 0; first < columns.rows; first += kRows) {
+    if (first % (64 * kRows) == 0) runtime::check_interrupt();
     const int64_t rows = std::min(kRows, columns.rows - first);
     k.column_sums({columns.x + first * columns.stride, columns.stride, rows, columns.count}, sums,
                   with_squares ? squares : nullptr);
