@@ -9,19 +9,19 @@ import torch
 
 import uif_native as uif
 from uif_native import _cli
-from uif_native._backends.hip import bench
-from uif_native._cli import bench as _bench
+from uif_native._cli import bench
+from uif_native._cli.bench import gpu as gpu_bench
 
 
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
-    monkeypatch.setattr(bench, "MATRIX_SIZE", 8)
-    monkeypatch.setattr(bench, "IMAGES", (1, 4, 4, 8))
-    monkeypatch.setattr(_bench, "_workloads", lambda: [_bench._matmul(8)])
+    monkeypatch.setattr(gpu_bench, "MATRIX_SIZE", 8)
+    monkeypatch.setattr(gpu_bench, "IMAGES", (1, 4, 4, 8))
+    monkeypatch.setattr(bench, "_workloads", lambda: [bench._matmul(8)])
 
 
 def test_bench_runs(gpu):
-    rows = list(bench.measure(gpu, seconds=0.01))
+    rows = list(gpu_bench.measure(gpu, seconds=0.01))
     assert [row["dtype"] for row in rows[::2]] == ["float32", "float16", "bfloat16", "int8"]
     assert [row["workload"] for row in rows[:2]] == ["matmul 8x8x8", "conv2d 3x3 1x4x4x8"]
     assert all(row["gflops"] > 0 and row["device"] == gpu for row in rows)
@@ -44,14 +44,14 @@ def test_pytorch_waits_for_its_own_work(gpu, monkeypatch):
     peer = mock.MagicMock()
     peer.cuda.is_available.return_value = True
     monkeypatch.setitem(sys.modules, "torch", peer)
-    assert next(bench.measure(gpu, seconds=0.01))["torch_gflops"] > 0
+    assert next(gpu_bench.measure(gpu, seconds=0.01))["torch_gflops"] > 0
     peer.cuda.synchronize.assert_called_with(int(gpu[4:]))
 
 
 def test_pytorch_is_imported_before_hip_is_loaded(monkeypatch, tmp_path):
     order = []
-    monkeypatch.setattr(bench, "_DRIVER", tmp_path)
-    monkeypatch.setattr(bench, "_optional", order.append)
+    monkeypatch.setattr(gpu_bench, "_DRIVER", tmp_path)
+    monkeypatch.setattr(gpu_bench, "_optional", order.append)
     monkeypatch.setattr(uif, "devices", lambda: order.append("hip") or ("cpu",))
     assert _cli.main(["bench", "--seconds", "0.01"]) == 0
     assert order == ["torch", "hip"]

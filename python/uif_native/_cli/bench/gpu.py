@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .discovery import select
+import uif_native as uif
+
+from ..._backends.hip.discovery import select
 
 MATRIX_SIZE = 4096
 IMAGES = (32, 56, 56, 128)  # channels-last, through as many 3x3 filters as there are channels
@@ -48,7 +50,6 @@ def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget
 
 def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
     """One row for each workload and type."""
-    uif: Any = importlib.import_module("...", __package__)
     gpu, torch, ml_dtypes = select(device), _optional("torch"), _optional("ml_dtypes")
     if gpu is None:
         return

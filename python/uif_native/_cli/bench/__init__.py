@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 import uif_native as uif
 
-from .._backends.hip import bench as gpu_bench
+from . import gpu as gpu_bench
 
 _NUMPY = "numpy"
 _ROUNDS = 4
