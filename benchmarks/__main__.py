@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
-import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 
 from . import report, store
 from .catalog import GROUPS, select
-from .job import PEERS, Result, Settings
+from .job import PEERS, RELEASE, Result, Settings
+from .worker import Worker
 
 ROOT = Path(__file__).resolve().parent.parent
 THREAD_VARIABLES = ("UIF_NATIVE_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -26,18 +24,30 @@ FULL_ROUNDS, QUICK_ROUNDS = 9, 3
 Case = tuple[str, str]  # A group and a shape.
 
 
+def _release_folder(text: str) -> str:
+    if not Path(text, "uif_native/__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} has no uif_native in it; see docs/benchmarking.md")
+    return str(Path(text).resolve())
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks", description=__doc__, epilog=f"Groups: {', '.join(GROUPS)}."
+        prog="python -m benchmarks", description=__doc__, epilog="--list names the groups."
     )
     add = parser.add_argument
     add("groups", nargs="*", help="such as matmul, conv.dense3x3 or '*.conv3d' (default: all)")
     add("--threads", type=int, nargs="+", default=[1, 2], metavar="N", help="default: 1 2")
     add("--quick", action="store_true", help=f"{QUICK_ROUNDS} turns each, and save nothing")
     add("--rounds", type=int, default=FULL_ROUNDS, help="turns for each contestant (default: %(default)s)")
-    add("--shape", nargs="+", help="in place of the groups' shapes: 128x768x3072, 1x64x56x56:128k3s2g4")
+    add(
+        "--shape",
+        nargs="+",
+        help="in place of the groups' own: 128x768x3072, 1x64x56x56:128k3s2, minilm",
+    )
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="race only these; none if left empty")
     add("--algorithm", nargs="+", default=[], help="also time convolution with these algorithms")
+    add("--release", type=_release_folder, metavar="FOLDER", help="holds the uif_native that release.* races")
+    add("--list", action="store_true", help="measure nothing: name the groups that would be measured")
     add("--results", type=Path, default=ROOT / "build/bench/results.json", help="merged into by full runs")
     add("--report", action="store_true", help="measure nothing: show the saved results")
     add("--publish", action="store_true", help="write the saved results' tables and chart into docs/results/")
@@ -51,7 +61,7 @@ def choose_cases(words: Sequence[str], shapes: Sequence[str] | None) -> list[Cas
     cases = []
     for shape in shapes:
         # Groups that differ only in their shapes would repeat one race.
-        by_function = {GROUPS[name].function: name for name in reversed(select(words))} if words else {}
+        by_function = {GROUPS[name].work: name for name in reversed(select(words))} if words else {}
         for name in reversed(by_function.values() or ["conv.dense3x3" if ":" in shape else "matmul.skinny"]):
             parse = GROUPS[name].parse
             if parse is None:
@@ -65,21 +75,22 @@ def run_worker(cases: Sequence[Case], settings: Settings, extra: Mapping[str, st
     environment = {name: value for name, value in os.environ.items() if name not in PEER_HANDICAPS}
     environment |= dict.fromkeys(THREAD_VARIABLES, str(settings.threads))
     environment |= {"ORT_DISABLE_TELEMETRY": "1", **extra}
-    while cases:
-        job = json.dumps({"cases": cases, "settings": asdict(settings)})
-        command = [sys.executable, "-m", f"{__package__}.worker", job]
-        with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE) as worker:
-            for line in worker.stdout or ():
-                yield Result(**json.loads(line))
-                cases = cases[1:]
-        if cases:
-            yield Result(*cases[0], settings.threads, error=f"the process died (status {worker.returncode})")
-            cases = cases[1:]
+    worker = Worker(environment)
+    try:
+        for case in cases:
+            try:
+                yield Result(**worker.start(*case, settings))
+            except ChildProcessError as error:
+                yield Result(*case, settings.threads, error=str(error))
+                worker = Worker(environment)
+    finally:
+        worker.close()
 
 
 def measure(cases: Sequence[Case], args: argparse.Namespace) -> Iterator[Result]:
     for threads in args.threads:
-        settings = Settings(threads, QUICK_ROUNDS if args.quick else args.rounds, args.peers, args.algorithm)
+        rounds = QUICK_ROUNDS if args.quick else args.rounds
+        settings = Settings(threads, rounds, args.peers, args.algorithm, args.release or "")
         for environment, batch in groupby(cases, lambda case: GROUPS[case[0]].environment):
             yield from run_worker(list(batch), settings, environment)
 
@@ -94,15 +105,30 @@ def main() -> int:
     except ValueError as error:
         parser.error(str(error))
 
-    if args.report or (args.publish and not args.groups):
+    from_saved = args.report or (args.publish and not args.groups)
+    if args.list:
+        for group in dict.fromkeys(group for group, _ in cases if not from_saved):
+            print(group)
+        return 0
+    if from_saved:
         if not args.results.exists():
             parser.error(f"there are no results in {args.results}; run the benchmarks first")
         results = [result for result in store.load(args.results).results if result.key[:2] in cases]
         print(*map(report.describe, results), sep="\n")
     else:
-        if missing := [name for name in ("uif_native", *args.peers) if not importlib.util.find_spec(name)]:
+        if (
+            not args.release
+            and (kept := [case for case in cases if not case[0].startswith(RELEASE)]) != cases
+        ):
+            if any(word.startswith(RELEASE) for word in args.groups):
+                parser.error("the release groups need --release FOLDER; `nox -s bench` builds one")
+            print("Without --release FOLDER, the release groups are left out.")
+            cases = kept
+        rivals = {peer for group, _ in cases for peer in GROUPS[group].peers}
+        needed = ("uif_native", *(peer for peer in args.peers if peer in rivals))
+        if missing := [name for name in needed if not importlib.util.find_spec(name)]:
             parser.error(f"{', '.join(missing)}: not installed; use `nox -s bench`, or fewer --peers")
-        is_full = not (args.quick or args.shape or args.algorithm) and set(args.peers) == set(PEERS)
+        is_full = not (args.quick or args.shape or args.algorithm) and rivals <= set(args.peers)
         results, start = [], time.monotonic()
         for result in measure(cases, args):
             print(report.describe(result), flush=True)

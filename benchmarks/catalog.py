@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 
-from .job import OURS, PEERS
+from .job import ONNX_RUNTIME, OURS, PEERS, RELEASE
+from .published import MODELS
 from .workloads import CONVOLUTION, LINEAR, MATMUL, Convolution, Product
 
 # glibc keeps freed memory, so that a library which allocates its result pays for no page faults.
@@ -17,10 +18,25 @@ _OLD_CPU = {**_KEEP_MEMORY, "UIF_NATIVE_VARIANT": "baseline", "OPENBLAS_CORETYPE
 
 @dataclass
 class Group:
-    function: str  # "module.function" in suites/, which takes a shape and the settings.
+    function: str  # "module.function" in suites/, which takes `arguments`, a shape and the settings.
     shapes: Sequence[str]
     parse: Callable[[str], object] | None  # Validates a shape from the command line.
     environment: Mapping[str, str] = field(default_factory=lambda: _KEEP_MEMORY)
+    peers: Sequence[str] = PEERS  # Those that it may need.
+    arguments: tuple[str, ...] = ()
+
+    @property
+    def work(self) -> tuple[str, ...]:
+        """The same for groups that differ only in their shapes."""
+        return self.function, *(GROUPS[name].function for name in self.arguments)
+
+
+def _of_sessions(function: str, shapes: Sequence[str], environment: Mapping[str, str]) -> Group:
+    def parse(text: str) -> None:
+        if text not in shapes:
+            raise ValueError(f"there is no shape {text!r} in this group; choose from {', '.join(shapes)}")
+
+    return Group(function, shapes, parse, environment, [ONNX_RUNTIME])
 
 
 def _by_kind(prefix: str, function: str) -> dict[str, Group]:
@@ -63,6 +79,19 @@ GROUPS = {
     "models.compile": Group("models.compiled", ["resnet50"], None),
     "models.load": Group("memory.load", ["resnet50"], None, {}),
     "models.growth": Group("memory.growth", ["mobilenetv2"], None, {}),
+    "published.steady": _of_sessions("published.steady", list(MODELS), _KEEP_MEMORY),
+    "published.stream": _of_sessions("published.stream", [n for n in MODELS if MODELS[n].sizes], {}),
+    "published.first": _of_sessions("published.first_answer", list(MODELS), {}),
+    "published.memory": _of_sessions("published.peak_memory", list(MODELS), {}),
+    "overhead.import": _of_sessions("overhead.new_process", ["tiny"], {}),
+    "overhead.chain": _of_sessions("overhead.chain", ["elementwise", "layers", "movement", "mixed"], {}),
+    "overhead.widths": _of_sessions("overhead.widths", ["convolutions"], {}),
+    "overhead.growth": _of_sessions("overhead.growth", ["attention", "voice_chunk"], {}),
+}
+GROUPS |= {
+    f"{RELEASE}.{name}": replace(group, function="release.against_release", peers=(), arguments=(name,))
+    for name, group in GROUPS.items()
+    if name == "published.steady" or not group.function.startswith(("memory.", "published.", "overhead."))
 }
 
 
@@ -134,16 +163,25 @@ TARGETS = (
     Target("int8 ResNet-50, pretrained weights", ("models.int8",), 0.95),
     Target("int8 ResNet-50, uniform weights", ("models.int8uniform",), 0.95),
     Target("ResNet-50 through torch.compile", ("models.compile",), 1.5),
+    Target("Chains of 200 tiny nodes", ("overhead.chain",), 1.0, 1.0),
 )
 
 
 @dataclass(frozen=True)
 class Limit:
-    """The most that a quantity may be, on any shape."""
+    """The most that a quantity may be on any shape, and perhaps as a geometric mean."""
 
     title: str
     quantity: str
     most: float
+    mean: float | None = None
+    groups: tuple[str, ...] = ("*",)  # Patterns.
+
+
+RELEASE_MARGIN = 1.03
+_RELEASE_KERNELS = tuple(
+    name for name in GROUPS if name.startswith(RELEASE) and name.split(".")[1] not in ("models", "published")
+)
 
 
 LIMITS = (
@@ -151,6 +189,20 @@ LIMITS = (
     Limit("Time a pixel at ten times the batch, relative", "tenfold batch", 1.2),
     Limit("Scratch memory, MB a thread", "scratch MB", 32),
     Limit("Loading ResNet-50 and its first run, seconds", "load seconds", 2),
-    Limit("ResNet-50's peak memory over ONNX Runtime's", "peak ratio", 1.5),
-    Limit("Growth over 1,000 runs of MobileNetV2, MB", "growth MB", 1),
+    Limit("ResNet-50's peak memory over ONNX Runtime's", "peak ratio", 1.5, groups=("models.load",)),
+    Limit("Growth over 1,000 runs of MobileNetV2, MB", "growth MB", 1, groups=("models.growth",)),
+    Limit("A stream of new sizes, over the same calls repeated", "new over repeated", 1.1),
+    Limit("From the file to the first answer, over ONNX Runtime's time", "first answer ratio", 3, 1.5),
+    Limit("Published models' peak memory over ONNX Runtime's", "peak ratio", 1.5, groups=("published.*",)),
+    Limit("A new process's first answer, over ONNX Runtime's time", "process ratio", 1.5),
+    Limit("17 widths in rotation, over each alone", "rotation over alone", 1.1),
+    Limit("Growth over 10,000 calls at varying sizes, MB", "growth MB", 1, groups=("overhead.growth",)),
+    *(
+        Limit(f"{work}, over the release's time", "over the release", RELEASE_MARGIN, RELEASE_MARGIN, groups)
+        for work, groups in (
+            ("Kernels", _RELEASE_KERNELS),
+            ("Networks", (f"{RELEASE}.models.*",)),
+            ("Published models", (f"{RELEASE}.published.*",)),
+        )
+    ),
 )

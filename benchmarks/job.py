@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+import json
+import os
 from dataclasses import dataclass, field
+from typing import TextIO
 
-OURS = "uif"
+OURS, RELEASE, ONNX_RUNTIME = "uif", "release", "onnxruntime"
 PEERS = ("numpy", "torch", "onnxruntime", "openvino", "ncnn")
 
 
@@ -14,6 +18,8 @@ class Settings:
     rounds: int
     peers: list[str]
     algorithms: list[str]  # Timed beside "auto", for tuning.
+    release: str = ""  # The folder from which an earlier release can be imported.
+    paced: bool = False  # Another process says when each turn is taken: see suites/release.py.
 
 
 @dataclass
@@ -32,3 +38,15 @@ class Result:
     @property
     def key(self) -> tuple[str, str, int]:
         return self.group, self.shape, self.threads
+
+
+@functools.cache
+def reserve_output() -> TextIO:
+    """Keeps the standard output for replies. Whatever a library prints then goes to the standard error."""
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return replies
+
+
+def reply(message: object) -> None:
+    print(json.dumps(message), file=reserve_output(), flush=True)

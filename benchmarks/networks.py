@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -52,7 +53,7 @@ class _SqueezeExcite(nn.Module):
 
 
 def _resnet(depths: Sequence[int], *, bottleneck: bool) -> nn.Module:
-    relu = lambda: nn.ReLU(inplace=True)  # noqa: E731
+    relu = partial(nn.ReLU, inplace=True)
     layers: list[nn.Module] = [_unit(3, 64, 7, 2, activation=relu), nn.MaxPool2d(3, 2, 1)]
     channels = 64
     for stage, depth in enumerate(depths):
@@ -102,10 +103,10 @@ class _UNetLevel(nn.Module):
             self.up = nn.Sequential(_unit(2 * width, width, 3), _unit(width, width, 3))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.down(x)
+        y: Tensor = self.down(x)
         if self.below is not None:
-            x = self.up(torch.cat([x, self.below(x)], dim=1))
-        return x
+            y = self.up(torch.cat([y, self.below(y)], dim=1))
+        return y
 
 
 # Expansion, filters, blocks, stride and kernel of each stage.

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import gc
 import math
+import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .job import Settings, reply
 
 Array = NDArray[Any]
 
@@ -42,6 +45,11 @@ class Reference:
 
     rows: Array
     values: Array
+
+    @classmethod
+    def whole(cls, output: Array) -> Reference:
+        rows = output.reshape(-1, output.shape[-1]).astype(np.float64)
+        return cls(np.arange(len(rows)), rows)
 
     def check(self, contestant: Contestant, answer: Any) -> None:
         if contestant.read is None:
@@ -94,7 +102,7 @@ def channels_first(values: Array) -> Array:
     return aligned(np.moveaxis(values, -1, 1))
 
 
-def _wait_for_idle_threads() -> None:
+def wait_for_idle_threads() -> None:
     """Thread pools spin after their work, and would take a core from the next contestant."""
     for _ in range(60):
         before = time.process_time()
@@ -121,8 +129,24 @@ def _take_turn(call: Callable[[], Any], best: float) -> float:
     return best
 
 
+def each_round(rounds: int) -> Iterator[int]:
+    deadline = time.perf_counter() + RACE_SECONDS
+    for number in range(rounds):
+        if number >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            return
+        yield number
+
+
+def _turns_on_command(best: dict[str, float]) -> Iterator[str]:
+    """Announces the contestants, then lets whichever is named on the standard input run, until none is."""
+    reply(list(best))
+    while name := sys.stdin.readline().strip():
+        yield name
+        reply(best[name])
+
+
 def race(
-    contestants: Sequence[Contestant], reference: Reference | None, rounds: int, threads: int
+    contestants: Sequence[Contestant], reference: Reference | None, settings: Settings
 ) -> dict[str, float]:
     """Each contestant's seconds a call, in its best burst.
 
@@ -132,17 +156,17 @@ def race(
     if reference is not None:
         for contestant in contestants:
             reference.check(contestant, contestant.call())
-    best = {contestant.name: math.inf for contestant in contestants}
-    deadline = time.perf_counter() + RACE_SECONDS
+    calls = {contestant.name: contestant.call for contestant in contestants}
+    best = dict.fromkeys(calls, math.inf)
+    in_order = (name for _ in each_round(settings.rounds) for name in calls)
+    if settings.threads > 1:
+        wait_for_idle_threads()
     gc.disable()
     try:
-        for turn in range(rounds):
-            if turn >= FEWEST_ROUNDS and time.perf_counter() > deadline:
-                break
-            for contestant in contestants:
-                if threads > 1:
-                    _wait_for_idle_threads()
-                best[contestant.name] = _take_turn(contestant.call, best[contestant.name])
+        for name in _turns_on_command(best) if settings.paced else in_order:
+            best[name] = _take_turn(calls[name], best[name])
+            if settings.threads > 1:
+                wait_for_idle_threads()
     finally:
         gc.enable()
     return best

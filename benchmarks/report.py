@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from statistics import geometric_mean
 
 from .catalog import GROUPS, LIMITS, TARGETS, Limit, Target
@@ -67,15 +68,43 @@ def scores(results: Sequence[Result]) -> Iterator[tuple[Target, list[Score | Non
             yield target, row
 
 
-def _largest(limit: Limit, results: Sequence[Result], threads: int) -> float | None:
-    values = (r.quantities.get(limit.quantity) for r in results if r.threads == threads)
-    return max((value for value in values if value is not None), default=None)
+@dataclass
+class Reading:
+    """How one limit fared on one thread count."""
+
+    limit: Limit
+    values: list[float]
+
+    @classmethod
+    def of(cls, limit: Limit, results: Sequence[Result], threads: int) -> Reading | None:
+        values = [
+            result.quantities[limit.quantity]
+            for result in results
+            if result.threads == threads
+            and limit.quantity in result.quantities
+            and any(fnmatch(result.group, pattern) for pattern in limit.groups)
+        ]
+        return cls(limit, values) if values else None
+
+    @property
+    def met(self) -> bool:
+        mean_met = self.limit.mean is None or geometric_mean(self.values) <= self.limit.mean
+        return mean_met and max(self.values) <= self.limit.most
+
+    def __str__(self) -> str:
+        mean = "" if self.limit.mean is None else f" ({geometric_mean(self.values):.2f})"
+        return f"{max(self.values):.2f}{mean}{'' if self.met else ' missed'}"
+
+
+def readings(results: Sequence[Result]) -> Iterator[tuple[Limit, list[Reading | None]]]:
+    for limit in LIMITS:
+        row = [Reading.of(limit, results, threads) for threads in thread_counts(results)]
+        if any(row):
+            yield limit, row
 
 
 def all_met(results: Sequence[Result]) -> bool:
-    within_limits = all(
-        r.quantities.get(limit.quantity, 0) <= limit.most for limit in LIMITS for r in results
-    )
+    within_limits = all(reading.met for _, row in readings(results) for reading in row if reading)
     return within_limits and all(score.met for _, row in scores(results) for score in row if score)
 
 
@@ -90,7 +119,7 @@ def speed(result: Result, name: str) -> str:
 
 def describe(result: Result) -> str:
     """Our time and the ratios on one line; every other contestant, fastest first, on the next."""
-    line = f"{result.group:<18} {result.shape:<23} {result.threads}T"
+    line = f"{result.group:<26} {result.shape:<23} {result.threads}T"
     if result.error:
         return f"{line}  FAILED: {result.error}"
     others = list(result.seconds)
@@ -124,18 +153,17 @@ def summary(results: Sequence[Result]) -> str:
         + [str(score or "") for score in row]
         for target, row in scores(results)
     ]
-    limits = []
-    for limit in LIMITS:
-        values = [_largest(limit, results, threads) for threads in thread_counts(results)]
-        cells = ["" if v is None else f"{v:.2f}{' missed' * (v > limit.most)}" for v in values]
-        if any(cells):
-            limits.append([limit.title, f"{limit.most:g}", *cells])
+    limits = [
+        [limit.title, f"{limit.most:g}" + (f" ({limit.mean:g})" if limit.mean else "")]
+        + [str(reading or "") for reading in row]
+        for limit, row in readings(results)
+    ]
     parts = []
     if speeds:
         parts.append("The fastest rival's time over ours, as a geometric mean (and on the worst shape):")
         parts.append(table(["Work", "Target", *columns], speeds))
     if limits:
-        parts.append(table(["On the worst shape", "Limit", *columns], limits))
+        parts.append(table(["On the worst shape (and as a geometric mean)", "Limit", *columns], limits))
     parts += [
         f"FAILED: {r.group} {r.shape}, {threads_label(r.threads)}: {r.error}" for r in results if r.error
     ]

@@ -7,6 +7,7 @@ import platform
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 from .job import PEERS, Result
@@ -29,7 +30,7 @@ def describe_machine() -> dict[str, str]:
         "CPU": f"{cpu.get('brand_raw', platform.machine())}{model}, {cpu['count']} logical cores",
         "Variant": uif_native.variant(),
         "System": f"{platform.system()}, Python {platform.python_version()}",
-        "Peers": ", ".join(f"{peer} {metadata.version(peer)}" for peer in PEERS),
+        "Peers": ", ".join(f"{peer} {metadata.version(peer)}" for peer in PEERS if find_spec(peer)),
     }
 
 

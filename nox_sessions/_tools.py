@@ -15,6 +15,7 @@ import nox
 ROOT = Path(__file__).resolve().parents[1]
 CACHE = ROOT / ".cache"
 ZIG_TOOLCHAIN = ROOT / "packaging/toolchains/zig.cmake"
+TORCH = "torch==2.13.0"
 HOST = {"amd64": "x86_64", "arm64": "aarch64"}.get(platform.machine().lower(), platform.machine())
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 import nox
 
-from ._engine_free import Target, wheel_for
-from ._tools import ROOT, environment, on_path
+from ._engine_free import Target, build, wheel_for
+from ._tools import ROOT, TORCH, environment, made_once, on_path, pinned_tools, require
 
-PEERS = ["numpy", "torch==2.13.0", "onnxruntime", "ncnn"]
-TOOLS = ["huggingface_hub", "matplotlib", "ml_dtypes", "onnx", "py-cpuinfo", "safetensors"]
+RELEASE = "50d3e85"  # The commit that the release.* groups race.
+PEERS = ["numpy", TORCH, "onnxruntime", "ncnn"]
+TOOLS = ["huggingface_hub", "matplotlib", "ml_dtypes", "onnx", "py-cpuinfo", "transformers"]
 EXAMPLE_NEEDS = ["huggingface_hub", "numpy", "py-cpuinfo", "safetensors", "scikit-image"]
 
 
@@ -29,13 +31,31 @@ def _with_release_wheel(
     return python
 
 
+def _earlier_release(session: nox.Session) -> Path:
+    """Its wheel, unpacked. It is built with today's tools, so that only the code differs."""
+    target = Target.find(session)
+    with made_once(f"release-{target.name}", f"{RELEASE} {pinned_tools()}") as (folder, stale):
+        if stale:
+            git, archive, source = require(session, "git", "git"), folder / "source.zip", folder / "source"
+            session.run(git, "-C", ROOT, "archive", "--output", archive, RELEASE, external=True)
+            shutil.unpack_archive(archive, source)
+            wheel = build(session, target, source, folder / "build", folder)
+            shutil.unpack_archive(wheel, folder / "package", "zip")
+    return folder / "package"
+
+
 @nox.session(venv_backend="none")
 def bench(session: nox.Session) -> None:
     """Race the release wheel against other libraries, on an idle machine. Options: `-- --help`."""
     # One of OpenVINO's dependencies reports usage.
     python = _with_release_wheel(session, "bench", *PEERS, *TOOLS, bare=("openvino",))
     session.chdir(ROOT)
-    session.run(python, "-m", "benchmarks", *session.posargs, env=on_path(), external=True)
+    command: list[str | Path] = [python, "-m", "benchmarks", *session.posargs]
+    groups = str(session.run(*command, "--list", env=on_path(), external=True, silent=True)).splitlines()
+    is_given = any(argument.startswith("--release") for argument in session.posargs)
+    if not is_given and any(group.startswith("release.") for group in groups):
+        command += ["--release", _earlier_release(session)]
+    session.run(*command, env=on_path(), external=True)
 
 
 @nox.session(venv_backend="none")

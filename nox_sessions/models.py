@@ -5,7 +5,7 @@ from __future__ import annotations
 import nox
 
 from ._engine_free import wheel_for
-from ._tools import ROOT
+from ._tools import ROOT, TORCH
 
 # ONNX's test suite changes with each release, and the docs count its cases.
 TOOLS = [
@@ -16,7 +16,7 @@ TOOLS = [
     "pillow",
     "pytest",
     "scikit-image",
-    "torch==2.13.0",
+    TORCH,
     "transformers",
 ]
 

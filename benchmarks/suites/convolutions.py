@@ -53,7 +53,7 @@ def _prepared(text: str, settings: Settings, *, last: bool) -> Result:
             print(f"{forced}: {refusal}")
     for peer in peers.among(["torch", "onnxruntime", "openvino", "ncnn"], settings):
         contestants += peer.convolution(problem, settings.threads, any_layout=last)
-    seconds = race(contestants, problem.reference(), settings.rounds, settings.threads)
+    seconds = race(contestants, problem.reference(), settings)
     return Result(seconds=seconds, flops=problem.shape.flops, algorithm=algorithm)
 
 
@@ -78,7 +78,7 @@ def one_off(text: str, settings: Settings) -> Result:
     contestants = [Contestant(OURS, call, channels_last)]
     for peer in peers.among(["torch"], settings):
         contestants.append(Contestant("torch", peer.eager(problem, last=False), channels_last))
-    seconds = race(contestants, problem.reference(relu=False), settings.rounds, settings.threads)
+    seconds = race(contestants, problem.reference(relu=False), settings)
     return Result(seconds=seconds, flops=shape.flops)
 
 
@@ -96,7 +96,7 @@ def scaling(text: str, settings: Settings) -> Result:
         contestant = replace(prepare(problem)[0], name=name)
         problem.reference().check(contestant, contestant.call())
         contestants.append(contestant)
-    seconds = race(contestants, None, min(settings.rounds, 5), settings.threads)
+    seconds = race(contestants, None, replace(settings, rounds=min(settings.rounds, 5)))
     per_pixel = {name: seconds[name] / shape.pixels for name, shape in shapes.items()}
     growth = {name: value / per_pixel[OURS] for name, value in per_pixel.items() if name != OURS}
     return Result(seconds=seconds, quantities=growth, flops=base.flops)

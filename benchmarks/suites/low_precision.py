@@ -80,7 +80,7 @@ def int8_linear(text: str, settings: Settings, *, uniform: bool = False) -> Resu
     for peer in peers.among(["onnxruntime"], settings):
         scales = (Quantization(INPUT_SCALE, INPUT_ZERO_POINT), data.weight_scale.ravel(), output)
         contestants.append(_inexact(peer.int8_linear(data.x, data.weight.T, scales, settings.threads)))
-    return Result(seconds=race(contestants, reference, settings.rounds, settings.threads), flops=shape.flops)
+    return Result(seconds=race(contestants, reference, settings), flops=shape.flops)
 
 
 def int8_convolution(text: str, settings: Settings, *, uniform: bool = False) -> Result:
@@ -97,7 +97,7 @@ def int8_convolution(text: str, settings: Settings, *, uniform: bool = False) ->
         scales = (Quantization(INPUT_SCALE, INPUT_ZERO_POINT), data.weight_scale.ravel(), output)
         integers = replace(problem, x=data.x, weight=data.weight)
         contestants.append(_inexact(peer.int8_convolution(integers, scales, settings.threads)))
-    seconds = race(contestants, reference, settings.rounds, settings.threads)
+    seconds = race(contestants, reference, settings)
     return Result(seconds=seconds, flops=problem.shape.flops)
 
 
@@ -118,7 +118,7 @@ def half_matmul(text: str, settings: Settings) -> Result:
         contestants.append(
             Contestant(f"{OURS} {name}", call, partial(np.asarray, dtype=np.float32), tolerance)
         )
-    seconds = race(contestants, product_reference(a, b), settings.rounds, settings.threads)
+    seconds = race(contestants, product_reference(a, b), settings)
     return Result(seconds=seconds, flops=shape.flops)
 
 
@@ -134,5 +134,5 @@ def small_weights(text: str, settings: Settings) -> Result:
         Contestant(f"{OURS} {name}", partial(uif.Linear(values), x, out=blank((shape.m, shape.n))))
         for name, values in {"int8": uif.Quantized(aligned(integers, np.int8), 1 / 32, 0), **weights}.items()
     ]
-    seconds = race(contestants, product_reference(x, integers.T / 32), settings.rounds, settings.threads)
+    seconds = race(contestants, product_reference(x, integers.T / 32), settings)
     return Result(seconds=seconds, flops=shape.flops)

@@ -6,20 +6,11 @@ import copy
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from .. import peers
 from ..job import OURS, Result, Settings
 from ..model_files import model_and_input
-from ..race import Array, Contestant, Reference, blank, gaussian, race
-
-TOLERANCE = 1e-3
-INT8_TOLERANCE = 0.1  # One value that rounds the other way changes every layer after it.
-
-
-def _reference(output: Array) -> Reference:
-    rows = output.reshape(-1, output.shape[-1]).astype(np.float64)
-    return Reference(np.arange(len(rows)), rows)
+from ..race import Contestant, Reference, blank, gaussian, race
+from ..sessions import INT8_MODEL_TOLERANCE, MODEL_TOLERANCE
 
 
 def onnx_model(text: str, settings: Settings) -> Result:
@@ -33,12 +24,15 @@ def onnx_model(text: str, settings: Settings) -> Result:
     is_int8 = "int8" in text
     call = partial(InferenceSession(path).run, None, {"x": x})
     contestants = [
-        Contestant(OURS, call, lambda outputs: outputs[0], INT8_TOLERANCE if is_int8 else TOLERANCE)
+        Contestant(
+            OURS, call, lambda outputs: outputs[0], INT8_MODEL_TOLERANCE if is_int8 else MODEL_TOLERANCE
+        )
     ]
     for peer in peers.among(["onnxruntime"] if is_int8 else ["onnxruntime", "openvino"], settings):
         for rival in peer.whole_model(path, x, blank(expected.shape), settings.threads):
-            contestants.append(replace(rival, tolerance=1.0 if is_int8 else TOLERANCE))  # Its int8 saturates.
-    return Result(seconds=race(contestants, _reference(expected), settings.rounds, settings.threads))
+            tolerance = 1.0 if is_int8 else MODEL_TOLERANCE  # Its int8 saturates.
+            contestants.append(replace(rival, tolerance=tolerance))
+    return Result(seconds=race(contestants, Reference.whole(expected), settings))
 
 
 def compiled(text: str, settings: Settings) -> Result:
@@ -49,11 +43,13 @@ def compiled(text: str, settings: Settings) -> Result:
     from ..networks import IMAGE, build
 
     network, x = build(text), torch.from_numpy(gaussian((1, *IMAGE), 1))
-    eager = copy.deepcopy(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     contestants = [
-        Contestant(OURS, partial(torch.compile(network, backend=backend), x), tolerance=TOLERANCE),
-        Contestant("torch eager NHWC", partial(eager, x.to(memory_format=torch.channels_last))),
+        Contestant(OURS, partial(torch.compile(network, backend=backend), x), tolerance=MODEL_TOLERANCE)
     ]
+    if "torch" in settings.peers:
+        eager = copy.deepcopy(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        call = partial(eager, x.to(memory_format=torch.channels_last))
+        contestants.append(Contestant("torch eager NHWC", call))
     with torch.no_grad():
-        reference = _reference(network(x).numpy())
-        return Result(seconds=race(contestants, reference, settings.rounds, settings.threads))
+        reference = Reference.whole(network(x).numpy())
+        return Result(seconds=race(contestants, reference, settings))

@@ -36,12 +36,12 @@ def _matmul(
         contestants += peer.matmul(a, b, allocate=allocate)
     if ceiling:  # As many multiply-adds as the product has, in registers alone.
         contestants.append(Contestant("ceiling", partial(_core.tensor.multiply_adds, shape.flops // 2), None))
-    seconds = race(contestants, product_reference(a, b), settings.rounds, settings.threads)
+    seconds = race(contestants, product_reference(a, b), settings)
     return Result(seconds=seconds, flops=shape.flops)
 
 
 def large(text: str, settings: Settings) -> Result:
-    return _matmul(text, settings, ceiling=settings.threads == 1)
+    return _matmul(text, settings, ceiling=settings.threads == 1 and not settings.paced)
 
 
 def small(text: str, settings: Settings) -> Result:
@@ -71,5 +71,5 @@ def linear(text: str, settings: Settings) -> Result:
     contestants = [Contestant(OURS, call, tolerance=1e-5)]
     for peer in peers.among(["numpy", "torch", "onnxruntime", "openvino"], settings):
         contestants += peer.linear(x, weight, settings.threads)
-    seconds = race(contestants, product_reference(x, weight), settings.rounds, settings.threads)
+    seconds = race(contestants, product_reference(x, weight), settings)
     return Result(seconds=seconds, flops=shape.flops)

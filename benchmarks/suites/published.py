@@ -1,0 +1,80 @@
+"""Published models as an application meets them, beside ONNX Runtime."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import fresh
+from ..job import ONNX_RUNTIME, OURS, Result, Settings
+from ..published import MODELS, path
+from ..race import Array, each_round, race, wait_for_idle_threads
+from ..sessions import MODULES, Feed, check_outputs, checked_contestants, open_both, open_session
+
+
+def steady(name: str, settings: Settings) -> Result:
+    model = MODELS[name]
+    contestants = checked_contestants(open_both(path(name), settings.threads), model.feed(), model.tolerance)
+    if ONNX_RUNTIME not in settings.peers:
+        del contestants[1:]
+        return Result(seconds=race(contestants, None, settings))
+    seconds = race(contestants, None, settings)
+    return Result(seconds=seconds, quantities={"over ONNX Runtime": seconds[OURS] / seconds[ONNX_RUNTIME]})
+
+
+def _time_each_twice(session: Any, feeds: Sequence[Feed]) -> Array:
+    seconds = np.zeros((len(feeds), 2))
+    for index, attempt in np.ndindex(seconds.shape):
+        start = time.perf_counter()
+        session.run(None, feeds[index])
+        seconds[index, attempt] = time.perf_counter() - start
+    return seconds
+
+
+def stream(name: str, settings: Settings) -> Result:
+    """Each size's first call against its second. Every round has new sessions, to which all sizes are new."""
+    model = MODELS[name]
+    feeds = [model.feed_of_size(int(size)) for size in np.random.default_rng(0).permutation(model.sizes)]
+    sessions = open_both(path(name), settings.threads)
+    for feed in feeds:
+        checked_contestants(sessions, feed, model.tolerance)
+    best = {library: np.full((len(feeds), 2), np.inf) for library in MODULES}
+    for _ in each_round(settings.rounds):
+        for library in MODULES:
+            wait_for_idle_threads()
+            sessions = {library: open_session(library, path(name), settings.threads)}
+            _time_each_twice(sessions[library], [model.feed()])  # What is done once is `first_answer`'s.
+            best[library] = np.minimum(best[library], _time_each_twice(sessions[library], feeds))
+    (new, repeated), (their_new, their_repeated) = best[OURS].mean(0), best[ONNX_RUNTIME].mean(0)
+    return Result(
+        seconds={OURS: new, ONNX_RUNTIME: their_new},
+        quantities={"new over repeated": new / repeated, "ONNX Runtime's": their_new / their_repeated},
+    )
+
+
+def _first_answers(
+    name: str, threads: int, more_runs: int = 0
+) -> tuple[fresh.FirstAnswer, fresh.FirstAnswer]:
+    model = MODELS[name]
+    ours, theirs = (
+        fresh.first_answer(library, path(name), model.feed(), threads, more_runs=more_runs)
+        for library in (OURS, ONNX_RUNTIME)
+    )
+    check_outputs(ours.outputs, theirs.outputs, model.tolerance)
+    return ours, theirs
+
+
+def first_answer(name: str, settings: Settings) -> Result:
+    rounds = [_first_answers(name, settings.threads) for _ in each_round(settings.rounds)]
+    ours, theirs = (min(trial.seconds for trial in trials) for trials in zip(*rounds, strict=True))
+    return Result(
+        seconds={OURS: ours, ONNX_RUNTIME: theirs}, quantities={"first answer ratio": ours / theirs}
+    )
+
+
+def peak_memory(name: str, settings: Settings) -> Result:
+    ours, theirs = (trial.peak_megabytes for trial in _first_answers(name, settings.threads, more_runs=2))
+    return Result(quantities={"peak MB": ours, "ONNX Runtime's MB": theirs, "peak ratio": ours / theirs})
