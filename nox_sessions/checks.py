@@ -7,12 +7,12 @@ import sys
 
 import nox
 
-from ._tools import ROOT
+from ._tools import ROOT, TORCH
 
 # The tests compare with these, or examine what the build makes with them.
-TEST_TOOLS = ["torch==2.13.0", "onnxruntime", "onnxscript", "msgpack", "cmake", "ninja"]
+TEST_TOOLS = [TORCH, "onnxruntime", "onnxscript", "msgpack", "cmake", "ninja"]
 BUILD_SCRIPTS = ["noxfile.py", "nox_sessions", "packaging/check_wheel.py", "tests/emulation/bochs"]
-LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"]
+LINTERS = ["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5", "import-linter==2.18", "types-protobuf"]
 
 
 def _requirements(*extras: str) -> list[str]:
@@ -51,9 +51,10 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, strict mypy and clang-format. With `-- --fix`, mend what they can."""
+    """Run ruff, strict mypy, import-linter and clang-format. With `-- --fix`, mend what they can."""
     fix = "--fix" in session.posargs
     session.install(*LINTERS, "nox", *_requirements("audit", "onnx", "bfloat16"))
+    session.install("--no-deps", "--no-compile", TORCH)  # mypy only reads it.
     session.run("ruff", "check", *(["--fix"] if fix else []))
     session.run("ruff", "format", *([] if fix else ["--check"]))
     native = [
@@ -64,5 +65,6 @@ def lint(session: nox.Session) -> None:
     ]
     session.log(f"clang-format, on {len(native)} files")
     session.run("clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *native, log=False)
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": str(ROOT / "python")})
     session.run("mypy", env={"PYTHONPATH": None})
     session.run("mypy", *BUILD_SCRIPTS, env={"PYTHONPATH": None})
