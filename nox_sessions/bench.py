@@ -12,7 +12,7 @@ from ._tools import ROOT, TORCH, environment, made_once, on_path, pinned_tools, 
 
 RELEASE = "50d3e85"  # The commit that the release.* groups race.
 PEERS = ["numpy", TORCH, "onnxruntime", "ncnn"]
-TOOLS = ["huggingface_hub", "matplotlib", "ml_dtypes", "onnx", "py-cpuinfo", "transformers"]
+TOOLS = ["huggingface_hub", "matplotlib", "ml_dtypes", "onnx", "py-cpuinfo", "safetensors", "transformers"]
 EXAMPLE_NEEDS = ["huggingface_hub", "numpy", "py-cpuinfo", "safetensors", "scikit-image"]
 
 
