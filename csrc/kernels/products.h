@@ -70,7 +70,7 @@ struct PairProduct : LaneProduct<Integers, Floats, int16_t, int16_t> {
   }
 };
 
-// x86's byte instruction, which sums each pair of products in 16 bits. ops/spills.h keeps that exact.
+// x86's byte instruction, which sums each pair of products in 16 bits. ops/correction.h keeps that exact.
 template <class Integers, class Floats>
 struct BytePairProduct : LaneProduct<Integers, Floats, uint8_t, int8_t> {
   using Operand = typename Integers::Reg;

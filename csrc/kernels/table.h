@@ -68,18 +68,18 @@ struct Strip {
 };
 using Multiply = void (*)(const Strip&);
 
-// A sparse right operand, multiplied with vectors running down the rows: ops/spills.h says why.
-struct Spill {
+// A sparse right operand, multiplied with vectors running down the rows: ops/correction.h says why.
+struct CorrectionTerm {
   std::int32_t column, step;
   std::uint32_t weights;
 };
-constexpr int kSpillRows = 64;
-struct SpillProduct {
-  const byte* a;  // [step][kSpillRows], four bytes each
+constexpr int kCorrectionRows = 64;
+struct CorrectionProduct {
+  const byte* a;  // [step][kCorrectionRows], four bytes each
   int64_t rows, first_column, columns;
-  const Spill *begin, *end;
+  const CorrectionTerm *begin, *end;
   const std::int32_t* start;  // by column, or null
-  byte* sums;                 // [column][kSpillRows]
+  byte* sums;                 // [column][kCorrectionRows]
 };
 
 constexpr int kMaxPanelVectors = 4;
@@ -99,7 +99,7 @@ struct Engine {
   // limit.
   Multiply multiply_narrow[kDTypeCount];
   // Only of an engine that saturates unless each pair of neighbouring weights sums to within [-128, 128].
-  void (*multiply_spills)(const SpillProduct&);
+  void (*multiply_correction)(const CorrectionProduct&);
 };
 
 // C[rows, columns] += A * B, with B read once and where it is. A and C have contiguous rows, C's padded to

@@ -45,17 +45,16 @@ class Chain {
   // Whether threads that share an image should each take a band of its rows. The bands are uneven and repeat
   // the work at their borders; otherwise threads wait for each other, and the images change cores.
   bool suits_bands(int64_t bands) const {
-    constexpr double kWaiting = 5e5, kMovingAnElement = 64;  // in multiply-adds
     const int64_t height = links_[last_].call.out.shape[kHeight];
     const double even_share = 1 / static_cast<double>(bands);
-    double wasted = 0, spared = kWaiting;
+    double wasted = 0, spared = speed().chain_waiting;
     for (int i = 0; i <= last_; ++i) {
       const View& out = links_[i].call.out;
       const auto elements = static_cast<double>(out.size() / out.shape[kBatch]);
       const double share = static_cast<double>(most_rows(i, divide_up(height, bands))) /
                            static_cast<double>(out.shape[kHeight]);
       wasted += elements * static_cast<double>(links_[i].terms) * (share - even_share);
-      if (i < last_) spared += elements * even_share * kMovingAnElement;
+      if (i < last_) spared += elements * even_share * speed().chain_moving;
     }
     return bands <= height && wasted < spared;
   }
@@ -124,7 +123,8 @@ Times run_chain(const Link* links, int count, int64_t strip_bytes) {
   const int64_t batch = shape[kBatch], height = shape[kHeight];
   double work = 0;
   for (int i = 0; i < count; ++i)
-    work += static_cast<double>(links[i].call.out.size()) * (static_cast<double>(links[i].terms) + kMoveCost);
+    work += static_cast<double>(links[i].call.out.size()) *
+            (static_cast<double>(links[i].terms) + speed().move_cost);
   const int threads = threads_for(work);
 
   // Threads that are not apart all work on each layer of a larger strip.
@@ -137,10 +137,9 @@ Times run_chain(const Link* links, int count, int64_t strip_bytes) {
   Cuts images = Cuts::of_at_most(batch, 1, rows.parts > 1 ? 1 : room / image_bytes);
   if (apart && rows.parts == 1) images.parts = std::min(round_up(images.parts, threads), batch);
 
-  // Fewer pixels would not pay for reading the weights.
-  constexpr int64_t kFewestPixels = 96;
   int64_t strip = height;
-  while (strip > 1 && (strip - 1) * shape[kWidth] >= kFewestPixels && chain.bytes(strip) > room) --strip;
+  while (strip > 1 && (strip - 1) * shape[kWidth] >= speed().fewest_run_pixels && chain.bytes(strip) > room)
+    --strip;
 
   Times first_times{};
   runtime::parallel_for(images.parts * rows.parts, apart ? threads : 1, [&](int64_t task) {

@@ -221,7 +221,7 @@ void copy(const KernelTable& table, const View& from, const View& to) {
 
 void parallel_copy(const View& from, const View& to) {
   const KernelTable& table = runtime::active_kernels();
-  const int threads = threads_for(static_cast<double>(to.size()) * kMoveCost);
+  const int threads = threads_for(static_cast<double>(to.size()) * speed().move_cost);
   if (threads == 1) {
     runtime::check_interrupt();
     return copy(table, from, to);

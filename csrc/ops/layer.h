@@ -1,4 +1,7 @@
 // Convolution with prepared weights. A linear layer is the 1x1 case, with its rows on any pixel axes.
+//
+// A sample's bits do not depend on the rest of its batch, unless the layer is `single_use` or measures. Nor
+// do a linear layer's rows depend on their number or their axes, as long as the call is not `channels_first`.
 #pragma once
 
 #include <memory>
@@ -20,7 +23,7 @@ struct LayerSpec {
   Spatial stride{1, 1, 1}, dilation{1, 1, 1};
   bool transposed = false;
   Algorithm algorithm = Algorithm::automatic;
-  bool single_use = false;  // the plan then counts the cost of preparing weights
+  bool single_use = false;  // the plan then weighs the cost of preparing weights against the whole batch
 
   int64_t in_channels() const { return transposed ? weights.shape[0] : weights.shape[kChannel] * groups; }
   int64_t out_channels() const { return transposed ? weights.shape[kChannel] * groups : weights.shape[0]; }

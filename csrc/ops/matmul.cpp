@@ -6,7 +6,6 @@
 #include "ops/engine.h"
 #include "ops/matrix_tasks.h"
 #include "ops/small_matmul.h"
-#include "runtime/caches.h"
 #include "runtime/registry.h"
 
 namespace uif::ops {
@@ -14,9 +13,6 @@ namespace {
 
 using kernels::Engine;
 using kernels::KernelTable;
-
-// What one task's block of results may take; its partial sums and its staged copies are each as large.
-constexpr int64_t kTaskBytes = 2 << 20;
 
 // Matrices stacked evenly over one right operand are a single, taller matrix.
 bool can_fold(const Matmul& call) {
@@ -78,13 +74,13 @@ void multiply_gathered(const KernelTable& table, void (*kernel)(const kernels::F
 // Few rows by a right operand of the engine's type, with nothing packed.
 void multiply_few_rows(const KernelTable& table, const Engine& engine, const Matmul& call,
                        const Finish& finish, bool by_columns) {
-  const int64_t size = size_of(engine.sum), longest = 16384 / size;
+  const int64_t size = size_of(engine.sum), longest = kOrder.few_rows_block_bytes / size;
   const kernels::FloatKernels& kernels = engine.sum == DType::f64 ? table.f64 : table.f32;
   const auto kernel = by_columns ? kernels.by_columns : kernels.by_rows;
   // By rows, the sums are read and written over and over, so they must stay near.
   const int64_t task_columns =
       by_columns ? std::min<int64_t>(kUncheckedWork / (call.m * std::min(call.k, longest)), 4096)
-                 : runtime::caches().l1 / (call.m * size);
+                 : speed().few_rows_sum_bytes / (call.m * size);
   const MatrixGrid grid{{call.m, call.m, 1},
                         Cuts::of_at_most(call.n, kCacheLine / size, task_columns),
                         {by_columns ? 1.0 : 64.0, 0, 0}};
@@ -125,7 +121,6 @@ void multiply_few_rows(const KernelTable& table, const Engine& engine, const Mat
 
 void multiply_by_panels(const KernelTable& table, const Engine& engine, const Matmul& call,
                         const Finish& finish, bool by_columns, const std::int32_t* zero_points) {
-  const runtime::Caches& caches = runtime::caches();
   const int64_t width = best_panel_width(engine, call.n), tile_rows = engine.tile_rows[width / engine.lanes];
   const int64_t sum_size = size_of(engine.sum), step_bytes = engine.k_group * size_of(engine.b);
   Right right{{{call.b.type, engine.k_group, width, 1, call.k}, nullptr, 0, zero_points}, call.n, call.b};
@@ -142,9 +137,11 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
   const int64_t rows_in_l1 = row_span % 4096 == 0 ? 8 : row_span % 2048 == 0 ? 16 : 32;
   Blocking blocking;
   int64_t task_columns;
-  if (by_rows && call.m <= 128 && (128 * row_span <= 16384 || call.k * row_span <= kInPlaceBytes)) {
+  if (by_rows && call.m <= 128 &&
+      (128 * row_span <= kOrder.in_place_block_bytes || call.k * row_span <= kOrder.in_place_bytes)) {
     right.in_place = readable;
-    blocking = {std::clamp<int64_t>(16384 / row_span, 128, 512), round_up(call.n, width)};
+    blocking = {std::clamp<int64_t>(kOrder.in_place_block_bytes / row_span, 128, 512),
+                round_up(call.n, width)};
     task_columns = 4096;
   } else if (by_rows && call.m <= (rows_in_l1 < 16 ? tile_rows : 3 * tile_rows)) {
     // A few whole rows of B at a time, which is the order that memory likes.
@@ -152,16 +149,18 @@ void multiply_by_panels(const KernelTable& table, const Engine& engine, const Ma
     blocking = {rows_in_l1, round_up(call.n, width)};
     task_columns = 65536 / sum_size / call.m;
   } else {
-    blocking.steps = call.m <= 8 * tile_rows && !by_columns ? 64 : 384;
+    blocking.steps =
+        call.m <= 8 * tile_rows && !by_columns ? kOrder.short_block_steps : kOrder.long_block_steps;
     const int64_t steps =
         Cuts::of_at_most(std::max<int64_t>(right.panels.layout.steps(), 1), 4, blocking.steps).longest();
     task_columns = blocking.columns =
-        whole_units(std::min<int64_t>(caches.l2 / 2 / (steps * step_bytes), 2048), width);
+        whole_units(std::min<int64_t>(speed().matmul_block_bytes / (steps * step_bytes), 2048), width);
   }
   const Cuts columns = Cuts::of_at_most(call.n, width, task_columns);
+  // A task's partial sums and its staged copies are each as large as its block of results.
   const Cuts rows = Cuts::of_at_most(
       call.m, tile_rows,
-      kTaskBytes / (std::max(columns.longest(), std::min(call.k, blocking.steps)) * sum_size));
+      speed().matmul_task_bytes / (std::max(columns.longest(), std::min(call.k, blocking.steps)) * sum_size));
   const TaskCost cost{6, right.in_place ? 3.0 : 10.0, 8000.0 / static_cast<double>(call.k + 1)};
   for_each_matrix_task(
       call, finish, {rows, columns, cost}, [&](const MatrixTask& task, const Output& output) {

@@ -19,6 +19,9 @@ struct BatchAxis {
 // operands of any other type are converted block by block. `out` is rounded or quantized once.
 //
 // `out` overlaps no operand, except that it may be exactly `residual`. Its elements are distinct.
+//
+// A product that has a `b` of its own has the same bits in any batch. Those that share one `b` may be summed
+// as one taller matrix, whose order of summing follows its height; ops/layer.h has no such exception.
 struct Matmul {
   int64_t m = 0, k = 0, n = 0;
   Matrix a, b, residual, out;

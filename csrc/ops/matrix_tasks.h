@@ -27,7 +27,7 @@ void for_each_matrix_task(const Matmul& call, const Finish& finish, MatrixGrid g
   const auto m = static_cast<double>(call.m), k = static_cast<double>(call.k),
              n = static_cast<double>(call.n);
   const int threads =
-      threads_for(static_cast<double>(jobs) * (m * k * n + (k * n + m * k + m * n) * kMoveCost / 2));
+      threads_for(static_cast<double>(jobs) * (m * k * n + (k * n + m * k + m * n) * speed().move_cost / 2));
   share_among(threads, jobs, grid.cost, grid.rows, grid.columns);
 
   runtime::parallel_for(jobs * grid.rows.parts * grid.columns.parts, threads, [&](int64_t index) {
@@ -35,15 +35,14 @@ void for_each_matrix_task(const Matmul& call, const Finish& finish, MatrixGrid g
     Matrix residual = call.residual, out = call.out;
     // A thread's neighbouring tasks share the larger operand.
     const auto take = [&](const Cuts& cuts, int64_t& begin, int64_t& size) {
-      if (cuts.parts == 1) return;
-      begin = cuts.begin(index % cuts.parts), size = cuts.size(index % cuts.parts);
-      index /= cuts.parts;
+      const int64_t part = take_digit(index, cuts.parts);
+      begin = cuts.begin(part), size = cuts.size(part);
     };
     if (call.m < call.n) take(grid.rows, task.row, task.rows);
     take(grid.columns, task.column, task.columns);
     if (call.m >= call.n) take(grid.rows, task.row, task.rows);
-    for (auto axis = call.batch.rbegin(); axis != call.batch.rend(); index /= axis->size, ++axis) {
-      const int64_t i = index % axis->size;
+    for (auto axis = call.batch.rbegin(); axis != call.batch.rend(); ++axis) {
+      const int64_t i = take_digit(index, axis->size);
       task.a.data += i * axis->a_stride;
       if (task.b.data) task.b.data += i * axis->b_stride;
       if (residual.data) residual.data += i * axis->residual_stride;

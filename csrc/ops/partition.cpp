@@ -7,17 +7,12 @@
 namespace uif::ops {
 
 int threads_for(double multiply_adds) {
-  constexpr double kWorthAThread = 250e3;
-  const int threads = runtime::num_threads();
-  return multiply_adds >= threads * kWorthAThread
-             ? threads
-             : std::max(1, static_cast<int>(multiply_adds / kWorthAThread));
+  const double worth = multiply_adds / speed().work_a_thread;
+  return worth < 2 ? 1 : static_cast<int>(std::min<double>(worth, runtime::num_threads()));
 }
 
 void share_among(int threads, int64_t jobs, const TaskCost& cost, Cuts& rows, Cuts& columns) {
   if (threads == 1) return;
-  // Threads never run at quite one speed; this share of a task is the expected wait for the last of them.
-  constexpr double kStraggling = 0.1;
   const Cuts fewest_rows = rows, fewest_columns = columns;
   double best = std::numeric_limits<double>::infinity();
   const auto consider = [&](int64_t row_factor, int64_t column_factor) {
@@ -31,7 +26,7 @@ void share_among(int threads, int64_t jobs, const TaskCost& cost, Cuts& rows, Cu
     const double mean = task(static_cast<double>(r.total) / static_cast<double>(r.parts),
                              static_cast<double>(c.total) / static_cast<double>(c.parts));
     const double rounds = static_cast<double>(divide_up(jobs * r.parts * c.parts, threads));
-    const double time = (rounds - 1) * mean + (1 + kStraggling) * longest;
+    const double time = (rounds - 1) * mean + (1 + speed().straggling) * longest;
     if (time < best) best = time, rows = r, columns = c;
   };
   for (int64_t rounds = 1; rounds <= 8; rounds *= 2) {
@@ -52,13 +47,12 @@ int64_t Boxes::outer() const {
 
 Box Boxes::operator[](int64_t index) const {
   Box box{{}, {shape_[0], shape_[1], shape_[2], shape_[3]}};
-  box.begin[axis_] = cuts_.begin(index % cuts_.parts);
-  box.size[axis_] = cuts_.size(index % cuts_.parts);
-  index /= cuts_.parts;
+  const int64_t part = take_digit(index, cuts_.parts);
+  box.begin[axis_] = cuts_.begin(part);
+  box.size[axis_] = cuts_.size(part);
   for (int axis = axis_ - 1; axis >= kBatch; --axis) {
-    box.begin[axis] = index % shape_[axis];
+    box.begin[axis] = take_digit(index, shape_[axis]);
     box.size[axis] = 1;
-    index /= shape_[axis];
   }
   return box;
 }

@@ -4,12 +4,10 @@
 #include <algorithm>
 
 #include "ops/arithmetic.h"
+#include "ops/tuning.h"
 #include "ops/view.h"
 
 namespace uif::ops {
-
-// Moving an element through memory takes about as long as this many multiply-adds.
-constexpr double kMoveCost = 6;
 
 // So many multiply-adds take some tens of milliseconds on the slowest variant: as long as a loop may go
 // without runtime::check_interrupt().
@@ -28,7 +26,7 @@ struct Cuts {
   int64_t units() const { return divide_up(total, unit); }
   int64_t begin(int64_t part) const {
     if (part == 0 || part == parts) return part == 0 ? 0 : total;
-    return unit * (units() / parts * part + std::min(part, units() % parts));
+    return unit * (quotient(units(), parts) * part + std::min(part, modulo(units(), parts)));
   }
   int64_t size(int64_t part) const { return begin(part + 1) - begin(part); }
   int64_t longest() const { return size(0); }

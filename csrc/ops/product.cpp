@@ -6,7 +6,6 @@
 #include "ops/copy.h"
 #include "ops/engine.h"
 #include "ops/partition.h"
-#include "runtime/caches.h"
 #include "runtime/interrupt.h"
 
 namespace uif::ops {
@@ -27,14 +26,16 @@ class DepthBlocks {
       : steps_(Cuts::of_at_most(layout.steps(), 4, longest)),
         taps_(Cuts::of_at_most(
             layout.taps, 1,
-            layout.taps == 1 ? 1 : std::max<int64_t>(longest / std::max<int64_t>(layout.steps(), 1), 1))) {}
+            layout.taps == 1
+                ? 1
+                : std::max<int64_t>(quotient(longest, std::max<int64_t>(layout.steps(), 1)), 1))) {}
 
   int64_t count() const { return taps_.parts * steps_.parts; }
   int64_t longest() const { return taps_.longest() * steps_.longest(); }
   DepthBlock operator[](int64_t i) const {
     if (steps_.parts == 1) return {taps_.begin(i), taps_.size(i), 0, steps_.total};
-    const int64_t part = i % steps_.parts;
-    return {i / steps_.parts, 1, steps_.begin(part), steps_.size(part)};
+    const int64_t part = take_digit(i, steps_.parts);
+    return {i, 1, steps_.begin(part), steps_.size(part)};
   }
 
  private:
@@ -53,7 +54,7 @@ class LeftBlocks {
         step_bytes_(engine.k_group * size_of(engine.a)) {
     const Matrix& a = left.matrix;
     const bool readable = a.type == engine.a && (a.column_stride == size_of(a.type) || depth == 1) &&
-                          (engine.k_group == 1 || depth % engine.k_group == 0);
+                          modulo(depth, engine.k_group) == 0;
     if (left.row_offsets || readable) return;
     stride_ = spread_stride(longest * step_bytes_);
     staged_ = scratch.take(static_cast<size_t>(left.rows * stride_));
@@ -130,7 +131,7 @@ class RightBlocks {
 
   const byte* packed_address(const DepthBlock& block, int64_t first) const {
     const Panels& panels = right_.panels;
-    return panels.data + first / panels.layout.width * panels.stride +
+    return panels.data + quotient(first, panels.layout.width) * panels.stride +
            (block.tap * panels.layout.steps() + block.step) * panels.layout.step_bytes();
   }
   bool is_read_as_packed() const { return !right_.matrix.data && !widened_.data; }
@@ -195,21 +196,21 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
   const LeftBlocks a(table, engine, left, layout.run, depth.longest(), scratch);
   const RightBlocks b(table, engine, right, left.rows, depth.longest(), width, scratch);
   const int64_t partial_stride = spread_stride(round_up(right.columns * sum_size, kCacheLine));
-  byte* const partial = depth.count() > 1 || right.spills
+  byte* const partial = depth.count() > 1 || right.correction
                             ? scratch.take(static_cast<size_t>(left.rows * partial_stride))
                             : nullptr;
 
-  if (right.spills) {
-    right.spills->multiply(table, engine, layout, left, right.first_column, right.columns,
-                           reinterpret_cast<const std::int32_t*>(target.start), partial, partial_stride);
+  if (right.correction) {
+    right.correction->multiply(table, engine, layout, left, right.first_column, right.columns,
+                               reinterpret_cast<const std::int32_t*>(target.start), partial, partial_stride);
   }
 
   Strip strip;
   strip.rows = left.rows;
-  const bool tall = left.rows * depth.longest() * 4 > runtime::caches().l2;
+  const bool tall = left.rows * depth.longest() * 4 > speed().far_bytes;
   strip.far_sums = (tall && depth.longest() >= 64) || left.has_far_results;
   strip.far_rows = (tall || left.is_far) && !left.row_offsets;
-  strip.panel_vectors = static_cast<int>(layout.width / engine.lanes);
+  strip.panel_vectors = static_cast<int>(quotient(layout.width, engine.lanes));
   for (int64_t i = 0; i < depth.count(); ++i) {
     const DepthBlock block = depth[i];
     const bool last = i + 1 == depth.count();
@@ -229,7 +230,7 @@ void multiply_blocks(const KernelTable& table, const Engine& engine, const Left&
       }
 
       const int64_t offset = first * sum_size;
-      const bool continues = i > 0 || right.spills;
+      const bool continues = i > 0 || right.correction;
       strip.partial = continues ? partial + offset : target.start ? target.start + offset : nullptr;
       strip.partial_stride = continues ? partial_stride : 0;
       strip.c = last ? target.c + first * target.size : partial + offset;
@@ -260,25 +261,27 @@ Right Right::slice(int64_t first, int64_t count) const {
 
 PackedBlocking packed_blocking(const Engine& engine, const PanelLayout& layout, int64_t rows,
                                int64_t columns) {
-  const int64_t l2 = runtime::caches().l2, tile_rows = engine.tile_rows[layout.width / engine.lanes];
+  const SpeedTuning& tuning = speed();
+  const int64_t tile_rows = engine.tile_rows[quotient(layout.width, engine.lanes)];
   const int64_t a_step = engine.k_group * size_of(engine.a), b_step = engine.k_group * size_of(engine.b);
   const int64_t total_steps = std::max<int64_t>(layout.taps * layout.steps(), 1);
   const int64_t all_columns = round_up(columns, layout.width);
   PackedBlocking blocking;
-  blocking.stays_cached = total_steps * b_step * all_columns <= l2 / 2;
-  // A tile's rows of A stay in L1 while panels of B pass. Few rows use B up as fast as L2 can pass it on, so
-  // long runs of it matter more, and fetching it ahead would only move it twice.
-  const bool is_wide = engine.lanes * size_of(engine.sum) >= kCacheLine;
+  blocking.stays_cached = total_steps * b_step * all_columns <= tuning.cached_weight_bytes;
   const bool streams = blocking.streams =
       layout.type == engine.b
-          ? rows <= (is_wide ? 8 : kernels::kNarrowRows)
+          ? rows <= tuning.streaming_rows.on(engine)
           : rows <= kernels::kNarrowRows && engine.multiply_narrow[static_cast<int>(layout.type)];
-  blocking.steps = !streams ? 2560 / a_step : rows <= tile_rows ? 8192 : 2048;
+  // A tile's rows of A stay in L1 while panels of B pass. Few rows prefer long runs of B, but only exact sums
+  // may be cut by the number of rows.
+  const bool is_long = streams && engine.sum == DType::i32;
+  blocking.steps = !is_long ? packed_block_steps(engine) : rows <= tile_rows ? 8192 : 2048;
   const int64_t steps = DepthBlocks(layout, blocking.steps).longest() + 1;
-  // Two blocks of B share L2 with the task's rows: the one in use and the one being fetched.
-  blocking.columns =
-      blocking.stays_cached || streams ? all_columns : whole_units(l2 / 6 / (steps * b_step), layout.width);
-  blocking.max_rows = whole_units(std::min<int64_t>(l2 / 2 / (steps * a_step), 384), tile_rows);
+  blocking.columns = blocking.stays_cached || streams
+                         ? all_columns
+                         : whole_units(tuning.weight_block_bytes / (steps * b_step), layout.width);
+  blocking.max_rows = whole_units(
+      std::min<int64_t>(quotient(tuning.row_block_bytes, steps * a_step), tuning.most_block_rows), tile_rows);
   return blocking;
 }
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "kernels/table.h"
+#include "ops/correction.h"
 #include "ops/output.h"
 #include "ops/panels.h"
-#include "ops/spills.h"
+#include "ops/tuning.h"
 
 namespace uif::ops {
 
@@ -29,18 +30,22 @@ struct Right {
   bool has_dense_rows = false;  // each follows the one before, with no gap
   // Of each column, for engines whose left operand keeps a zero point; computed here if null.
   const std::int32_t* sums = nullptr;
-  const Spills* spills = nullptr;
-  int64_t first_column = 0;  // as the spills count them
+  const Correction* correction = nullptr;
+  int64_t first_column = 0;  // as the correction counts them
 
   Right slice(int64_t first, int64_t count) const;  // `first` begins a panel
 };
 
 // How much of the right operand is worked on at a time. `steps` decides the order of every sum,
-// so it must not depend on the thread count.
+// so it must not depend on the thread count or, with packed weights and float sums, on the number of rows.
 struct Blocking {
   int64_t steps, columns;
   bool streams = false;  // the next block is left to the hardware to prefetch
 };
+
+inline int64_t packed_block_steps(const kernels::Engine& engine) {
+  return quotient(kOrder.packed_block_bytes, engine.k_group * size_of(engine.a));
+}
 
 // For packed weights, and `rows` rows in all; `max_rows` is as many as a task should take at once.
 struct PackedBlocking : Blocking {

@@ -4,17 +4,15 @@
 
 #include "kernels/table.h"
 #include "ops/matmul.h"
+#include "ops/tuning.h"
 
 namespace uif::ops {
-
-// A right operand this small is as quick to read where it is as to pack.
-constexpr int64_t kInPlaceBytes = 48 << 10;
 
 inline bool is_small(const Matmul& call) { return call.m <= 64 && call.k <= 64 && call.n <= 64; }
 
 inline bool has_small_shape(const Matmul& call, const kernels::Engine& engine) {
   return is_small(call) || (call.m <= 128 && call.k <= 128 && call.n <= 128 && call.n >= engine.lanes &&
-                            call.k * call.n * size_of(engine.sum) <= kInPlaceBytes);
+                            call.k * call.n * size_of(engine.sum) <= kOrder.in_place_bytes);
 }
 
 // Returns false, with nothing done, unless the call is one of those.

@@ -33,6 +33,7 @@ struct Suite {
 std::vector<Suite> matmul_suites();
 std::vector<Suite> layer_suites();
 std::vector<Suite> chain_suites();
+std::vector<Suite> batch_suites();
 std::vector<Suite> copy_suites();
 std::vector<Suite> tensor_suites();
 std::vector<Suite> thread_suites();

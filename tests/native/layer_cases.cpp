@@ -80,11 +80,15 @@ class LayerCase : public ProductCase {
     // One layer serves every variant, so that it has to pack its weights again.
     if (!layer_ || spec_.single_use) layer_.emplace(spec_);
     reset_out();
-    const ops::LayerCall call{x_.view, residual(), out_.view, c_.before, false, 0, bias(), activation_};
+    const bool channels_first = !x_.view.has_dense_channels();
+    const ops::LayerCall call{x_.view,        residual(), out_.view, c_.before,
+                              channels_first, 0,          bias(),    activation_};
     plan_ = layer_->plan(call);
     layer_->run(call);
     const std::vector<std::byte> result = check(plan_.algorithm == "winograd");
     if (!spec_.single_use) {
+      if (c_.batch > 1 && run_sample_by_sample(call) != result)
+        throw Failure("a sample's bits depend on its batch");
       weights_back_.restore(std::vector<std::byte>(weights_back_.bytes().size()));
       layer_->read_weights(weights_back_.view);
       if (weights_back_.stored() != weights_.stored()) throw Failure("the weights were read back changed");
@@ -97,6 +101,17 @@ class LayerCase : public ProductCase {
   }
 
  private:
+  std::vector<std::byte> run_sample_by_sample(const ops::LayerCall& call) {
+    reset_out();
+    for (int64_t sample = 0; sample < c_.batch; ++sample) {
+      ops::LayerCall part = call;
+      for (ops::View* view : {&part.x, &part.residual, &part.out})
+        *view = view->slice(ops::kBatch, sample, 1);
+      layer_->run(part);
+    }
+    return out_.bytes();
+  }
+
   std::vector<Sum> textbook_sums() const {
     const Convolution& c = c_;
     const int64_t taps = c.taps(), outputs = c.groups * c.outputs;
@@ -281,6 +296,25 @@ std::unique_ptr<Case> small_int8(Random& random, int index) {
   return layer_case(random, c);
 }
 
+// So few pixels that a batch of them would be better served by another algorithm, or other blocks of each
+// sum.
+std::unique_ptr<Case> batch_layers(Random& random, int index) {
+  const bool deep = index % 2 == 0;
+  Convolution c =
+      pick_channels(random, index % 3 ? 0 : index, {1, 1}, {deep ? 641 : 16, deep ? 700 : 80}, {4, 20});
+  pick_geometry(random, c, deep ? 2 : 6, {deep ? 1 : 3}, Spacing::none);
+  c.batch = random.between(5, 10);
+  return layer_case(random, c);
+}
+
+// Channels-first images of this size are the right operand of the weights.
+std::unique_ptr<Case> wide_pointwise(Random& random, int) {
+  Convolution c = pick_channels(random, 0, {1, 1}, {1, 70}, {1, 12});
+  c.batch = 2;
+  c.size = {1, random.between(8, 11), 11};
+  return layer_case(random, c);
+}
+
 // Enough input channels, output channels or pixels to be cut into blocks, and shared between threads.
 std::unique_ptr<Case> blocked_layers(Random& random, int index) {
   struct Sizes {
@@ -309,12 +343,20 @@ std::unique_ptr<Case> blocked_layers(Random& random, int index) {
 }  // namespace
 
 std::vector<Suite> layer_suites() {
-  return {{"pointwise", 92, pointwise},   {"linear", 115, linear},
-          {"dense", 138, dense},          {"few-channels", 92, few_channels},
-          {"grouped", 92, grouped},       {"narrow-groups", 69, narrow_groups},
-          {"depthwise", 230, depthwise},  {"transposed", 92, transposed},
-          {"winograd", 120, winograd},    {"winograd-pieces", 96, winograd_pieces},
-          {"small-int8", 64, small_int8}, {"blocked-layers", 21, blocked_layers}};
+  return {{"pointwise", 92, pointwise},
+          {"linear", 115, linear},
+          {"dense", 138, dense},
+          {"few-channels", 92, few_channels},
+          {"grouped", 92, grouped},
+          {"narrow-groups", 69, narrow_groups},
+          {"depthwise", 230, depthwise},
+          {"transposed", 92, transposed},
+          {"winograd", 120, winograd},
+          {"winograd-pieces", 96, winograd_pieces},
+          {"small-int8", 64, small_int8},
+          {"blocked-layers", 21, blocked_layers},
+          {"batch-layers", 24, batch_layers},
+          {"wide-pointwise", 18, wide_pointwise}};
 }
 
 }  // namespace uif::testing

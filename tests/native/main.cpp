@@ -7,6 +7,7 @@
 #include <set>
 
 #include "harness.h"
+#include "ops/tuning.h"
 #include "runtime/registry.h"
 #include "runtime/threads.h"
 
@@ -20,7 +21,9 @@ constexpr const char* kUsage =
     "  --case INDEX\n"
     "  --every N       runs one case in N\n"
     "  --seed N\n"
-    "  --threads N     also requires the same bits from N threads, and adds the suites that need threads\n";
+    "  --threads N     also requires the same bits from N threads and from other CPUs' tunings, and adds "
+    "the\n"
+    "                  suites that need threads\n";
 constexpr int kFailuresShown = 12;
 
 struct Options {
@@ -75,12 +78,35 @@ void report_crash(int signal) {
   std::_Exit(1);
 }
 
-void run_case(Case& test, int threads) {
+// Every family's row, for small and for large caches, and one that cuts even small cases every way it can.
+std::vector<ops::SpeedTuning> other_tunings() {
+  std::vector<ops::SpeedTuning> rows;
+  for (const runtime::CpuFamily family : runtime::kCpuFamilies) {
+    rows.push_back(ops::speed_tuning_for(family, {8 << 10, 128 << 10, 512 << 10}));
+    rows.push_back(ops::speed_tuning_for(family, {128 << 10, 16 << 20, 256 << 20}));
+  }
+  ops::SpeedTuning finest = ops::speed_tuning_for(runtime::CpuFamily::other, {256, 2048, 4096});
+  finest.work_a_thread = 100, finest.unplanned_work = 0, finest.chain_waiting = 0;
+  finest.streaming_rows = {0, 0};
+  finest.most_block_rows = finest.fewest_task_pixels = finest.fewest_run_pixels = 1;
+  finest.fewest_winograd_tiles = finest.fewest_thin_winograd_tiles = 1;
+  finest.matmul_task_bytes = 1024;
+  rows.push_back(finest);
+  return rows;
+}
+
+// Each case takes the next of those rows.
+void run_case(Case& test, int index, int threads) {
+  static const ops::SpeedTuning own = ops::speed();
+  static const std::vector<ops::SpeedTuning> others = other_tunings();
+  ops::set_speed_tuning(own);
   runtime::set_num_threads(1);
   const std::vector<std::byte> alone = test.run();
   if (threads == 1) return;
   runtime::set_num_threads(threads);
   if (test.run() != alone) throw Failure("the bits depend on the number of threads");
+  ops::set_speed_tuning(others[static_cast<std::size_t>(index) % others.size()]);
+  if (test.run() != alone) throw Failure("the bits depend on the speed tuning");
 }
 
 std::uint64_t seed_of(const std::string& suite, int index, int seed) {
@@ -105,7 +131,7 @@ class Runner {
         running = {suite.name, index, variant.c_str(), test.get()};
         runtime::select_variant(variant);
         try {
-          run_case(*test, options_.threads);
+          run_case(*test, index, options_.threads);
           ++passed_;
         } catch (const std::exception& error) {
           if (++failed_ - failed_before <= kFailuresShown) report(error.what());
@@ -161,8 +187,8 @@ bool run_all(const Options& options) {
   std::printf("\n");
 
   Runner runner(options);
-  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), chain_suites(), tensor_suites(),
-                             options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
+  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), chain_suites(), batch_suites(),
+                             tensor_suites(), options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
     for (const Suite& suite : suites) runner.run(suite);
   }
   if (options.suites.empty() && options.only_case < 0 && options.every == 1) runner.require_every_algorithm();

@@ -194,3 +194,12 @@ def test_the_thread_that_forked_is_the_one_that_a_child_interrupts():
         thread.join()
         assert statuses == [0]
     """)
+
+
+@pytest.mark.parametrize("shape", [(5_000_003,), (2203, 2311), (3, 1301, 1303), (41, 43, 47, 53)], ids=str)
+def test_a_copy_that_is_cut_up_for_interrupts_misses_nothing(rng, set_threads, shape):
+    set_threads(1)
+    values = rng.integers(-128, 128, shape, np.int8)
+    for x in (values, values.T, values[::-1]):
+        np.testing.assert_array_equal(uif.quantize(x.astype(np.float16, order="K"), 1.0, 0).values, x)
+        np.testing.assert_array_equal(uif.pad(x, 1), np.pad(x, 1))

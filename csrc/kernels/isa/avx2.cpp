@@ -1,8 +1,8 @@
 // AVX2 with FMA and F16C.
 #include "kernels/isa/avx2.h"
 
+#include "kernels/correction.h"
 #include "kernels/install.h"
-#include "kernels/spills.h"
 
 namespace uif::kernels::UIF_VARIANT {
 

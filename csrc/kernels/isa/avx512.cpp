@@ -1,8 +1,8 @@
 // AVX-512 F, BW, DQ and VL. Transposes stay with the parent, whose blocks suit small images better.
 #include "kernels/isa/avx512.h"
 
+#include "kernels/correction.h"
 #include "kernels/install.h"
-#include "kernels/spills.h"
 
 namespace uif::kernels::UIF_VARIANT {
 

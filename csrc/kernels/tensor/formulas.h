@@ -18,6 +18,20 @@ struct NanWatch {
   UIF_INLINE Reg minimum(Reg found) const { return V::min(found, state); }
 };
 
+// The largest of the values that it has seen, or NaN.
+template <class V>
+struct Largest {
+  using Reg = typename V::Reg;
+  Reg found = V::broadcast(-HUGE_VALF);
+  NanWatch<V> watch;
+
+  UIF_INLINE void see(Reg x) {
+    found = V::max(found, x);
+    watch.see(x);
+  }
+  UIF_INLINE Reg value() const { return watch.maximum(found); }
+};
+
 template <class V>
 struct Formulas : Math<V> {
   using Reg = typename V::Reg;

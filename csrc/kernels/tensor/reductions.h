@@ -137,14 +137,10 @@ template <class V>
 void column_maxima(const Columns& columns, float sign, float* out) {
   const Columns c = columns;
   for_each_vector<V>(c.count, [&](int64_t i, auto access) UIF_LAMBDA {
-    auto found = V::broadcast(-HUGE_VALF);
-    NanWatch<V> watch;
-    for (int64_t row = 0; row < c.rows; ++row) {
-      const auto x = V::mul(access.load(as<float>(c.x + row * c.stride) + i), V::broadcast(sign));
-      found = V::max(found, x);
-      watch.see(x);
-    }
-    access.store(out + i, watch.maximum(found));
+    Largest<V> largest;
+    for (int64_t row = 0; row < c.rows; ++row)
+      largest.see(V::mul(access.load(as<float>(c.x + row * c.stride) + i), V::broadcast(sign)));
+    access.store(out + i, largest.value());
   });
 }
 

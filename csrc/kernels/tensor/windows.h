@@ -9,14 +9,10 @@ namespace {
 template <class V>
 struct RunningMaximum {
   using Reg = typename V::Reg;
-  Reg found = V::broadcast(-HUGE_VALF);
-  NanWatch<V> watch;
+  Largest<V> largest;
 
-  UIF_INLINE void take(Reg x, const Windows&, int64_t) {
-    found = V::max(found, x);
-    watch.see(x);
-  }
-  UIF_INLINE Reg result(const Windows&) const { return watch.maximum(found); }
+  UIF_INLINE void take(Reg x, const Windows&, int64_t) { largest.see(x); }
+  UIF_INLINE Reg result(const Windows&) const { return largest.value(); }
 };
 
 template <class V>

@@ -11,13 +11,16 @@
 namespace uif::ops {
 namespace {
 
+void require_winograd(const Job& job) {
+  if (const char* obstacle = winograd_obstacle(job))
+    throw std::invalid_argument(std::string("algorithm='winograd' needs ") + obstacle +
+                                "; use algorithm='auto'");
+}
+
 Methods methods_for(const Job& job, Algorithm algorithm) {
   Methods methods;
   if (algorithm == Algorithm::winograd) {
-    if (const char* obstacle = winograd_obstacle(job)) {
-      throw std::invalid_argument(std::string("algorithm='winograd' needs ") + obstacle +
-                                  "; use algorithm='auto'");
-    }
+    require_winograd(job);
   } else {
     offer_direct(job, methods);
     offer_depthwise(job, methods);
@@ -31,8 +34,15 @@ const Method& cheapest(Methods& methods) {
                            [](const Method& a, const Method& b) { return a.cycles < b.cycles; });
 }
 
-std::string form_name(const kernels::WinogradKernels* form) {
-  if (!form) return "";
+void run_choice(const Job& job, int choice) {
+  if (choice == kDirect) return run_direct(job);
+  if (choice == kDepthwise) return run_depthwise(job);
+  run_winograd(job, job.table.winograd[choice - kWinograd]);
+}
+
+std::string form_name(const Job& job, int choice) {
+  if (choice < kWinograd) return "";
+  const kernels::WinogradKernels* form = job.table.winograd + (choice - kWinograd);
   char name[32];
   if (form->height.taps == 1) {
     std::snprintf(name, sizeof name, "F(%d,%d)", form->width.outputs, form->width.taps);
@@ -43,17 +53,22 @@ std::string form_name(const kernels::WinogradKernels* form) {
   return name;
 }
 
+// Of all that a price depends on, beyond the layer.
 std::uint64_t hash_of(const Job& job) {
   std::uint64_t hash = reinterpret_cast<std::uintptr_t>(&job.table);
   const auto mix = [&hash](auto value) {
     hash = (hash ^ static_cast<std::uint64_t>(value)) * 0x9e3779b97f4a7c15;
     hash ^= hash >> 29;
   };
-  for (const View* view : {&job.call.x, &job.call.out}) {
-    mix(view->type);
-    for (const int64_t size : view->shape) mix(size);
+  const LayerCall& call = job.call;
+  mix((static_cast<int>(call.x.type) * kDTypeCount + static_cast<int>(call.out.type)) * 2 +
+      call.channels_first);
+  if (call.whole_pixels) return hash;
+  for (int axis = job.fits_batch ? kBatch : kDepth; axis <= kWidth; ++axis) {
+    mix(call.x.shape[axis]);
+    mix(call.out.shape[axis]);
   }
-  return hash << 8;
+  return hash;
 }
 
 }  // namespace
@@ -67,25 +82,30 @@ Job Convolution::make_job(const LayerTerms& terms, const LayerCall& call) const 
                            geometry_.run() % 2 == 0};
   const double scale = is_8bit(call.x.type) ? call.x.quantization.scale : 1;
   const kernels::Engine* engine = &choose_engine(table, types);
-  // With few rows memory is the limit, and spills only add to it.
-  if (engine == &table.i16 && call.out.pixels() >= 8 && filters_.suits(table, table.i8_pairs))
-    engine = &table.i8_pairs;
+  // With few rows memory is the limit, and a correction only adds to it.
+  // Both engines are exact, but with groups their costs decide between algorithms, so the batch must not
+  // count.
+  const int64_t rows = geometry_.groups == 1 ? call.out.pixels() : call.out.slice(kBatch, 0, 1).pixels();
+  if (engine == &table.i16 && rows >= 8 && filters_.suits(table, table.i8_pairs)) engine = &table.i8_pairs;
   return {table,
           *engine,
           geometry_,
           filters_,
           call,
           {geometry_.groups * geometry_.filters, scale, terms.scales, call.bias, 1, call.activation},
-          terms.single_use};
+          terms.single_use,
+          (terms.single_use || terms.algorithm == Algorithm::measure) && !call.whole_pixels};
 }
 
-int Convolution::remembered(const Job& job) const {
+int Convolution::choose(const Job& job, Algorithm algorithm) const {
   const std::uint64_t hash = hash_of(job);
-  for (const auto& slot : measured_) {
-    const std::uint64_t entry = slot.load(std::memory_order_relaxed);
-    if (entry >> 8 == hash >> 8) return static_cast<int>(entry & 0xff);
-  }
-  return -1;
+  int choice = choices_.find(hash);
+  if (choice >= 0) return choice;
+  Methods methods = methods_for(job, algorithm);
+  const bool measures = algorithm == Algorithm::measure && methods.end() - methods.begin() > 1;
+  choice = measures ? measure(job, methods) : cheapest(methods).choice;
+  choices_.store(hash, choice);
+  return choice;
 }
 
 int Convolution::measure(const Job& job, Methods& methods) const {
@@ -101,50 +121,47 @@ int Convolution::measure(const Job& job, Methods& methods) const {
     call.out.strides = dense_view(nullptr, call.out.type, call.out.shape).strides;
   }
 
-  int winner = 0;
+  int winner = cheapest(methods).choice;
   auto best = std::chrono::steady_clock::duration::max();
   for (const Method& method : methods) {
     if (method.cycles > limit) continue;
     // A copy of the weights, so that the losers' forms of them are not kept.
     const std::unique_ptr<Filters> filters = filters_.duplicate(job.table);
-    const Job trial{job.table, job.engine, geometry_, *filters, call, job.terms, false};
+    const Job trial{job.table, job.engine, geometry_, *filters, call, job.terms, false, true};
     for (int run = 0; run < 4; ++run) {
       const auto start = std::chrono::steady_clock::now();
-      method.run(trial, method);
+      run_choice(trial, method.choice);
       const auto time = std::chrono::steady_clock::now() - start;
-      if (time < best) best = time, winner = static_cast<int>(&method - methods.begin());
+      if (time < best) best = time, winner = method.choice;
     }
   }
-  measured_[measurements_++ % measured_.size()].store(hash_of(job) | static_cast<std::uint64_t>(winner),
-                                                      std::memory_order_relaxed);
   return winner;
 }
 
 void Convolution::run(const LayerTerms& terms, const LayerCall& call) const {
   const Job job = make_job(terms, call);
-  Methods methods = methods_for(job, call.whole_pixels ? Algorithm::direct : terms.algorithm);
+  const Algorithm algorithm = call.whole_pixels ? Algorithm::direct : terms.algorithm;
+  if (algorithm == Algorithm::winograd) require_winograd(job);
   if (call.out.size() == 0) return;
-  const Method* method = &cheapest(methods);
-  if (terms.algorithm == Algorithm::measure && methods.end() - methods.begin() > 1) {
-    const int known = remembered(job);
-    method = methods.begin() +
-             (known >= 0 && known < methods.end() - methods.begin() ? known : measure(job, methods));
-  }
-  method->run(job, *method);
+  run_choice(job, geometry_.is_pointwise() ? kDirect : choose(job, algorithm));
 }
 
 Plan Convolution::plan(const LayerTerms& terms, const LayerCall& call) const {
   const Job job = make_job(terms, call);
   Methods methods = methods_for(job, terms.algorithm);
   const auto count = methods.end() - methods.begin();
-  const int known = terms.algorithm == Algorithm::measure ? remembered(job) : -1;
-  const bool measured = known >= 0 && known < count;
-  const Method& method = measured ? methods.begin()[known] : cheapest(methods);
+  const int known = terms.algorithm == Algorithm::measure && count > 1 ? choices_.find(hash_of(job)) : -1;
+  const Method* winner = std::find_if(methods.begin(), methods.end(),
+                                      [&](const Method& other) { return other.choice == known; });
+  const bool measured = winner != methods.end();
+  const Method& method = measured ? *winner : cheapest(methods);
 
-  Plan plan{method.name, form_name(method.winograd), "", {}};
+  Plan plan{method.name, form_name(job, method.choice), "", {}};
+  const auto batch = static_cast<double>(std::max<int64_t>(call.out.shape[kBatch], 1));
   for (const Method& other : methods) {
     plan.candidates.push_back(
-        {other.winograd ? "winograd " + form_name(other.winograd) : other.name, other.cycles});
+        {other.choice >= kWinograd ? "winograd " + form_name(job, other.choice) : other.name,
+         other.cycles * batch});
   }
   if (measured) {
     plan.reason = "measured to be the fastest on this machine";

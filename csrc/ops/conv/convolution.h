@@ -1,6 +1,7 @@
 // A forward convolution: its weights, and the choice of an algorithm for each call.
 #pragma once
 
+#include "ops/conv/choices.h"
 #include "ops/conv/job.h"
 
 namespace uif::ops {
@@ -23,15 +24,12 @@ class Convolution {
 
  private:
   Job make_job(const LayerTerms& terms, const LayerCall& call) const;
-  // The place, among the methods, of the one measured to be fastest for such a job, or -1.
-  int remembered(const Job& job) const;
+  int choose(const Job& job, Algorithm algorithm) const;
   int measure(const Job& job, Methods& methods) const;
 
   Geometry geometry_;
   Filters filters_;
-  // Recent measurements: a hash of the job, with the winner in the low byte.
-  mutable std::array<std::atomic<std::uint64_t>, 32> measured_{};
-  mutable std::atomic<unsigned> measurements_{0};
+  mutable Choices choices_;  // priced or, if the layer asks for that, measured
 };
 
 }  // namespace uif::ops

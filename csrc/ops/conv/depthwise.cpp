@@ -1,7 +1,6 @@
 // Depthwise convolution and narrow groups, row by row. 8-bit data is summed in float32, which is exact for
 // small kernels.
 #include "ops/conv/window.h"
-#include "runtime/caches.h"
 #include "runtime/threads.h"
 
 namespace uif::ops {
@@ -19,7 +18,7 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   const int64_t kernel_rows = g.kernel[0] * g.kernel[1];
   // Two output rows share their inputs. With a stride they share little, and main memory prefers fewer
   // streams.
-  const bool is_huge = job.call.x.bytes() > runtime::caches().l3 / 2;
+  const bool is_huge = job.call.x.bytes() > speed().huge_bytes;
   const bool pairs = (window.stride[1] == 1 || !is_huge) && g.kernel[0] == 1 && window.dilation[1] == 1 &&
                      window.stride[1] == window.stride[2] && window.stride[1] <= g.kernel[1];
   auto** input_rows =
@@ -74,7 +73,9 @@ void convolve_rows(const Job& job, const Window& window, const Spatial& first, c
   }
 }
 
-void run_depthwise(const Job& job, const Method&) {
+}  // namespace
+
+void run_depthwise(const Job& job) {
   const Geometry& g = job.geometry;
   const LayerCall& call = job.call;
   const kernels::Engine& engine = kernels_for(job).engine;
@@ -82,7 +83,7 @@ void run_depthwise(const Job& job, const Method&) {
   // Skipping the padding is the same as multiplying it only while the weights are finite.
   const bool readable = call.x.type == engine.a ||
                         (is_8bit(call.x.type) && engine.a == DType::f32 && g.taps() <= 9 && g.channels == 1);
-  const int64_t multiplier = g.filters / g.channels;
+  const int64_t multiplier = quotient(g.filters, g.channels);
   const bool in_place = readable && call.x.has_dense_channels() && multiplier == 1 && job.filters.is_finite();
 
   // Channels-first data is staged a few channels at a time, so that boxes can be tall and overlap little.
@@ -91,9 +92,9 @@ void run_depthwise(const Job& job, const Method&) {
                                   !channels_last ? 1
                                   : in_place     ? 2048
                                                  : 128);
-  const int64_t pixel_bytes = columns.longest() * size_of(engine.a), budget = runtime::caches().l2 / 2;
+  const int64_t pixel_bytes = columns.longest() * size_of(engine.a), budget = speed().depthwise_task_bytes;
   const int64_t pixel_work = round_up(columns.longest(), kernels::kMaxLanes) * g.taps() * g.channels;
-  const int64_t most_pixels = kUncheckedWork / pixel_work;
+  const int64_t most_pixels = quotient(kUncheckedWork, pixel_work);
   Boxes boxes(call.out.shape, [&](const Box& box) {
     return box.pixels() <= most_pixels &&
            ((in_place ? 0 : staged_pixels(g, box)) + box.pixels()) * pixel_bytes <= budget;
@@ -104,10 +105,11 @@ void run_depthwise(const Job& job, const Method&) {
   runtime::Scratch scratch;
   const Finish finish(job.table, job.terms, engine.sum, call.out.type, call.out.quantization, scratch);
   runtime::parallel_for(boxes.count() * columns.parts, threads, [&](int64_t task) {
-    const Box box = boxes[channels_last ? task / columns.parts : task % boxes.count()];
-    const int64_t part = channels_last ? task % columns.parts : task / boxes.count();
+    const int64_t lowest = take_digit(task, channels_last ? columns.parts : boxes.count());
+    const Box box = boxes[channels_last ? task : lowest];
+    const int64_t part = channels_last ? lowest : task;
     const int64_t channel = columns.begin(part), count = columns.size(part);
-    const View x = call.x.slice(kChannel, channel / multiplier, count / multiplier);
+    const View x = call.x.slice(kChannel, quotient(channel, multiplier), quotient(count, multiplier));
     runtime::Scratch task_scratch;
     Window window{x.slice(kBatch, box.begin[kBatch], box.size[kBatch]), g.stride, g.dilation};
     Spatial first{};
@@ -125,8 +127,6 @@ void run_depthwise(const Job& job, const Method&) {
   });
 }
 
-}  // namespace
-
 void offer_depthwise(const Job& job, Methods& methods) {
   const Geometry& g = job.geometry;
   constexpr int64_t kExactTaps = (1 << 24) / (255 * 255), kMaxMultiplier = 64;
@@ -135,11 +135,14 @@ void offer_depthwise(const Job& job, Methods& methods) {
                          g.channels > 1 && g.filters == g.channels && engine.lanes % (2 * g.channels) == 0;
   if (!is_narrow && (!g.is_depthwise() || g.filters > kMaxMultiplier)) return;
   if (job.engine.sum == DType::i32 && g.taps() * g.channels > kExactTaps) return;
-  const auto vectors =
-      static_cast<double>(job.call.out.pixels() * divide_up(g.groups * g.filters, engine.lanes));
-  const double repeating = g.filters > g.channels ? static_cast<double>(job.call.x.size() * g.filters) : 0;
-  methods.add({is_narrow ? "narrow_groups" : "depthwise", run_depthwise,
-               vectors * (static_cast<double>(g.taps() * g.channels) / 2 + 1) + repeating, nullptr});
+  const auto vectors = static_cast<double>(divide_up(g.groups * g.filters, engine.lanes));
+  // With several filters a channel, each input that is read is staged once for each.
+  double repeating = g.filters > g.channels ? static_cast<double>(g.groups * g.filters) : 0;
+  for (int axis = 0; axis < 3; ++axis)
+    repeating *= static_cast<double>(std::min(g.stride[axis], g.kernel[axis]));
+  const double cycles = vectors * (static_cast<double>(g.taps() * g.channels) / 2 + 1) + repeating;
+  methods.add({is_narrow ? "narrow_groups" : "depthwise", kDepthwise,
+               cycles * static_cast<double>(job.sample_pixels())});
 }
 
 }  // namespace uif::ops

@@ -1,22 +1,21 @@
 // Convolution as a matrix product whose rows are read from the image, a run of channels for each tap.
 #include "ops/conv/window.h"
 #include "ops/matrix_tasks.h"
-#include "runtime/caches.h"
 
 namespace uif::ops {
 namespace {
 
 using kernels::Engine;
 
-// Stores hide their own wait for L3, but not for main memory; a residual has to be waited for.
+// Stores hide some of their own wait; a residual has to be waited for.
 bool has_far_results(const LayerCall& call) {
-  return call.residual.data ? is_far(call.out) : call.out.bytes() > runtime::caches().l3 / 4;
+  return call.residual.data ? is_far(call.out) : call.out.bytes() > speed().far_result_bytes;
 }
 
 Window open_window(const Job& job, const Engine& engine, const View& x, const Box& box,
                    runtime::Scratch& scratch) {
   const Geometry& g = job.geometry;
-  const bool has_runs = x.has_dense_channels() && g.run() % engine.k_group == 0 &&
+  const bool has_runs = x.has_dense_channels() && modulo(g.run(), engine.k_group) == 0 &&
                         (g.run() == g.channels || x.strides[kWidth] == g.channels * size_of(x.type));
   Window window;
   if (x.type == engine.a && has_runs && find_window(job, x, box, window)) return window;
@@ -59,7 +58,7 @@ void convolve_groups(const Job& job, const Engine& engine, const PackedFilters& 
                                   window.dilation, in, scratch);
   const Output output(finish, out, residual, first_group * g.filters + first_filter, Output::kEvenPixels,
                       scratch);
-  const int64_t filters = out.shape[kChannel] / groups;
+  const int64_t filters = quotient(out.shape[kChannel], groups);
   for (int64_t i = 0; i < groups; ++i, left.matrix.data += g.channels * size_of(in.type)) {
     const Right right = job.filters.group(packed, first_group + i).slice(first_filter, filters);
     multiply(job.table, engine, left, right, blocking, output, i * filters);
@@ -72,13 +71,13 @@ TaskCost task_cost(const Job& job, const PackedBlocking& blocking) {
   return {job.geometry.taps() == 1 ? 8.0 : 3.0, blocking.stays_cached ? 1.0 : 3.0, 20000 / depth};
 }
 
-void run_indirect(const Job& job, const Method&) {
+void run_indirect(const Job& job) {
   const Geometry& g = job.geometry;
   const LayerCall& call = job.call;
   const Engine& engine = job.engine;
   const PackedFilters& packed = job.filters.for_engine(job.table, engine);
   const PackedBlocking blocking = packed_blocking(engine, packed.layout, call.all_pixels(), g.filters);
-  const int64_t l2 = runtime::caches().l2;
+  const SpeedTuning& tuning = speed();
 
   // Small groups go a few at a time, so that tasks share no cache lines; a large one is cut by filters.
   Cuts columns = g.groups > 1 ? Cuts::of_at_most(
@@ -91,8 +90,9 @@ void run_indirect(const Job& job, const Method&) {
     const int64_t bytes = staged_pixels(g, box) * in_bytes + box.pixels() * (out_bytes + 8);
     constexpr int64_t kMostBytes = 4 << 20;
     if (box.pixels() * columns.longest() * size_of(engine.sum) > kMostBytes) return false;
-    if (box.pixels() <= 64) return bytes <= kMostBytes;  // fewer rows would not pay for reading the weights
-    return blocking.stays_cached ? bytes <= l2 / 3 : box.pixels() <= 2 * blocking.max_rows && bytes <= l2;
+    if (box.pixels() <= tuning.fewest_task_pixels) return bytes <= kMostBytes;
+    return blocking.stays_cached ? bytes <= tuning.indirect_task_bytes
+                                 : box.pixels() <= 2 * blocking.max_rows && bytes <= tuning.far_bytes;
   });
   const int threads = job.threads();
   boxes.share_among(threads, 1, task_cost(job, blocking), columns);
@@ -100,17 +100,19 @@ void run_indirect(const Job& job, const Method&) {
   runtime::Scratch scratch;
   const Finish finish(job.table, job.terms, engine.sum, call.out.type, call.out.quantization, scratch);
   runtime::parallel_for(boxes.count() * columns.parts, threads, [&](int64_t task) {
-    const Box box = boxes[task / columns.parts];
-    const int64_t first = columns.begin(task % columns.parts), count = columns.size(task % columns.parts);
-    convolve_groups(job, engine, packed, blocking, finish, box, first / g.filters,
-                    divide_up(count, g.filters), first % g.filters,
+    const int64_t part = take_digit(task, columns.parts), first = columns.begin(part),
+                  count = columns.size(part);
+    const Box box = boxes[task];
+    convolve_groups(job, engine, packed, blocking, finish, box, quotient(first, g.filters),
+                    divide_up(count, g.filters), modulo(first, g.filters),
                     box.of(call.out).slice(kChannel, first, count),
                     box.of(call.residual).slice(kChannel, first, count));
   });
 }
 
-// Describes a pointwise convolution as matrices, unless its pixels lie in runs too short to be worth it.
-bool describe_as_matrices(const Job& job, Matmul& product) {
+// Describes a pointwise convolution as matrices, whose rows are the pixels on the axes from `first` on, or
+// on fewer if those are uneven. Returns false if it reads padding.
+bool describe_as_matrices(const Job& job, int first, Matmul& product) {
   const LayerCall& call = job.call;
   Window window;
   if (!find_window(job, call.x,
@@ -122,42 +124,79 @@ bool describe_as_matrices(const Job& job, Matmul& product) {
     x.shape[axis] = call.out.shape[axis];
     if (x.shape[axis] > 1) x.strides[axis] *= window.stride[axis - 1];
   }
-  const auto as_matrix = [](const View& view, int first, Matrix& matrix) {
+  const auto as_matrix = [](const View& view, int axis, Matrix& matrix) {
     matrix = {view.data, view.type, 0, view.strides[kChannel], view.quantization};
-    return !view.data || view.has_even_pixels(matrix.row_stride, first);
+    return !view.data || view.has_even_pixels(matrix.row_stride, axis);
   };
   product.m = call.out.pixels();
-  for (int first = kBatch; !(as_matrix(x, first, product.a) && as_matrix(call.out, first, product.out) &&
-                             as_matrix(call.residual, first, product.residual));
-       ++first) {
+  for (int axis = kBatch;
+       axis < first || !(as_matrix(x, axis, product.a) && as_matrix(call.out, axis, product.out) &&
+                         as_matrix(call.residual, axis, product.residual));
+       ++axis) {
     product.batch.push_back(
-        {x.shape[first], x.strides[first], 0, call.residual.strides[first], call.out.strides[first]});
-    product.m /= x.shape[first];
+        {x.shape[axis], x.strides[axis], 0, call.residual.strides[axis], call.out.strides[axis]});
+    product.m /= x.shape[axis];
   }
   product.k = job.geometry.channels;
   product.n = job.geometry.filters;
-  return product.m == call.out.pixels() || product.m >= 96;
+  return true;
 }
 
 // A channels-first image is already the right operand of weights times pixels. That spares two transposes,
 // which matters when the sums are short, and needs a second copy of the weights, which are then small.
-bool suits_weights_on_the_left(const Job& job, const Matmul& product) {
+// It sums in another order, so each sample is a product of its own and nothing here looks at the batch.
+bool run_with_weights_on_the_left(const Job& job) {
   const auto has_dense_pixels = [](const Matrix& x) {
     return x.type == DType::f32 && x.row_stride == size_of(x.type);
   };
-  return has_dense_pixels(product.a) && has_dense_pixels(product.out) && job.filters.type() == DType::f32 &&
-         product.m >= 96 && product.k > 0 && product.k * product.n <= 64 << 10;
+  const int64_t weights = job.geometry.channels * job.geometry.filters;
+  if (!job.call.channels_first || job.call.whole_pixels || job.filters.type() != DType::f32 || weights == 0 ||
+      weights > kOrder.most_left_weights || job.sample_pixels() < kOrder.fewest_left_pixels)
+    return false;
+  Matmul product;
+  if (!describe_as_matrices(job, kDepth, product) || product.m < kOrder.fewest_left_pixels ||
+      !has_dense_pixels(product.a) || !has_dense_pixels(product.out))
+    return false;
+  product.b = job.filters.as_matrix(job.table);
+  product.bias = job.terms.bias;
+  product.activation = job.terms.activation;
+  matmul(transposed(product));
+  return true;
 }
 
-void run_pointwise(const Job& job, const Method& method) {
-  Matmul product;
-  if (job.geometry.groups > 1 || !describe_as_matrices(job, product)) return run_indirect(job, method);
-  if (suits_weights_on_the_left(job, product)) {
-    product.b = job.filters.as_matrix(job.table);
-    product.bias = job.terms.bias;
-    product.activation = job.terms.activation;
-    return matmul(transposed(product));
+// A product that is one task and one block of weights, on rows that are evenly spaced, skips all the cutting.
+// That would take longer than the smallest do.
+bool run_as_one_task(const Job& job) {
+  const LayerCall& call = job.call;
+  const Geometry& g = job.geometry;
+  const int64_t rows = call.out.pixels();
+  int64_t row_stride = 0;
+  if (job.multiply_adds() > speed().unplanned_work || g.channels == 0 || !call.x.has_even_pixels(row_stride))
+    return false;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t size = call.out.shape[axis + 1];
+    if (call.padding_before[axis] != 0 || call.x.shape[axis + 1] != size || (g.stride[axis] > 1 && size > 1))
+      return false;
   }
+  const Engine& engine = job.engine;
+  const Right right = job.filters.group(job.filters.for_engine(job.table, engine), 0);
+  runtime::check_interrupt();
+  runtime::Scratch scratch;
+  const Finish finish(job.table, job.terms, engine.sum, call.out.type, call.out.quantization, scratch);
+  const Output output(finish, call.out, call.residual, 0, Output::kEvenPixels, scratch);
+  multiply(job.table, engine,
+           {{call.x.data, call.x.type, row_stride, call.x.strides[kChannel], call.x.quantization}, rows},
+           right, {packed_block_steps(engine), g.filters, true}, output);
+  output.deliver();
+  return true;
+}
+
+// This and run_as_one_task sum in the same order as run_indirect.
+void run_pointwise(const Job& job) {
+  Matmul product;
+  if (!describe_as_matrices(job, kBatch, product) ||
+      (!product.batch.empty() && product.m < speed().fewest_run_pixels))
+    return run_indirect(job);
   const Engine& engine = job.engine;
   const Right right = job.filters.group(job.filters.for_engine(job.table, engine), 0);
   const PanelLayout& layout = right.panels.layout;
@@ -166,8 +205,9 @@ void run_pointwise(const Job& job, const Method& method) {
   // Results that need a second pass should still be in the cache for it.
   const Cuts columns = Cuts::of_at_most(product.n, layout.width, product.m <= 16 ? 8192 : 1024);
   const int64_t row_bytes = columns.longest() * size_of(engine.sum) + product.k * size_of(engine.a);
-  const int64_t max_rows =
-      blocking.stays_cached ? std::max<int64_t>(runtime::caches().l2 / 4 / row_bytes, 48) : blocking.max_rows;
+  const int64_t max_rows = blocking.stays_cached
+                               ? std::max<int64_t>(speed().pointwise_task_bytes / row_bytes, 48)
+                               : blocking.max_rows;
 
   const Cuts rows = Cuts::of_at_most(product.m, engine.tile_rows[layout.width / engine.lanes], max_rows);
 
@@ -185,25 +225,30 @@ void run_pointwise(const Job& job, const Method& method) {
 }  // namespace
 
 double product_cycles(const Engine& engine, double rows, int64_t depth, int64_t columns, double count) {
-  constexpr double kVectorsACycle = 1.9, kEpilogueSteps = 4, kBytesACycle = 7, kCachedBytes = 512 << 10;
   const auto vectors = static_cast<double>(divide_up(columns, engine.lanes)) * count;
   const auto steps = static_cast<double>(divide_up(depth, engine.k_group));
-  // Under four rows, too few sums are in flight.
-  const double arithmetic = std::max(rows, 4.0) * vectors * (steps + kEpilogueSteps) / kVectorsACycle;
+  const double arithmetic =
+      std::max(rows, kOrder.fewest_rows) * vectors * (steps + kOrder.epilogue_steps) / kOrder.vectors_a_cycle;
   const double bytes =
       vectors * steps * static_cast<double>(engine.lanes * engine.k_group * size_of(engine.b));
-  const double memory = bytes > kCachedBytes ? bytes / kBytesACycle : 0;
+  const double memory = bytes > kOrder.cached_bytes ? bytes / kOrder.bytes_a_cycle : 0;
   return std::max(arithmetic, memory) + std::min(arithmetic, memory) / 4;
 }
 
 void offer_direct(const Job& job, Methods& methods) {
   const Geometry& g = job.geometry;
-  const double cycles = product_cycles(job.engine, static_cast<double>(job.call.out.pixels()),
-                                       g.runs() * (g.run() + 1), g.filters, static_cast<double>(g.groups));
-  if (g.taps() == 1) return methods.add({"pointwise", run_pointwise, cycles, nullptr});
+  const double cycles = job.price([&](double samples) {
+    return product_cycles(job.engine, samples * static_cast<double>(job.sample_pixels()),
+                          g.runs() * (g.run() + 1), g.filters, static_cast<double>(g.groups));
+  });
   // With few channels, what matters is that a whole row of the kernel is one run.
   const bool few_channels = g.channels < 8 && g.run() > g.channels;
-  methods.add({few_channels ? "few_channels" : "indirect", run_indirect, cycles, nullptr});
+  methods.add({g.taps() == 1 ? "pointwise" : few_channels ? "few_channels" : "indirect", kDirect, cycles});
+}
+
+void run_direct(const Job& job) {
+  if (!job.geometry.is_pointwise()) return run_indirect(job);
+  if (!run_with_weights_on_the_left(job) && !run_as_one_task(job)) run_pointwise(job);
 }
 
 void convolve_box(const Job& job, const Engine& engine, const Finish& finish, const Box& box, int64_t group,

@@ -29,7 +29,8 @@ void allocate(PackedFilters& packed) {
 // Calls body(group, first column, columns) over all the panels, on the pool.
 template <class Body>
 void for_each_part(const PackedFilters& packed, Body body) {
-  const int threads = threads_for(static_cast<double>(packed.groups * packed.group_bytes()) * kMoveCost / 2);
+  const int threads =
+      threads_for(static_cast<double>(packed.groups * packed.group_bytes()) * speed().move_cost / 2);
   Cuts cuts{packed.columns, packed.layout.width, 1};
   constexpr int64_t kTaskBytes = 4 << 20;
   const int64_t rounds = std::max<int64_t>(divide_up(packed.group_bytes(), threads * kTaskBytes), 1);
@@ -163,8 +164,9 @@ Right Filters::group(const PackedFilters& packed, int64_t group) const {
                packed.layout.panel_bytes(), packed.has_zero_points ? zero_points_ + first : nullptr},
               packed.columns};
   if (!packed.sums.empty()) right.sums = packed.sums.data() + first;
-  if (!packed.spills.empty())
-    right.spills = &packed.spills, right.first_column = group * round_up(packed.columns, packed.layout.width);
+  if (!packed.correction.empty())
+    right.correction = &packed.correction,
+    right.first_column = group * round_up(packed.columns, packed.layout.width);
   return right;
 }
 
@@ -180,11 +182,11 @@ void Filters::read(const KernelTable& table, const PlainFilters& to) const {
     return;
   const PackedFilters* own = own_.load();
   PackedFilters whole{own->layout, own->groups, own->columns, own->has_zero_points};
-  if (!own->spills.empty()) {
+  if (!own->correction.empty()) {
     allocate(whole);
     copy(table, {own->buffer.data(), DType::u8}, {whole.buffer.data(), DType::u8},
          {{own->groups * own->group_bytes(), 1, 1}});
-    own->spills.put_back(group(whole, 0).panels);
+    own->correction.put_back(group(whole, 0).panels);
     own = &whole;
   }
   for_each_part(*own, [&](int64_t g, int64_t first, int64_t count) {
@@ -244,7 +246,7 @@ void Filters::add_sums(const KernelTable& table, const Engine& engine, PackedFil
 const PackedFilters& Filters::for_engine(const KernelTable& table, const Engine& engine) const {
   PackedFilters wanted = format(engine, engine.b);
   wanted.has_zero_points = false;
-  wanted.unsaturated = engine.multiply_spills != nullptr;
+  wanted.unsaturated = engine.multiply_correction != nullptr;
   if (!wanted.unsaturated && wanted.groups * wanted.group_bytes() > kSmallBytes)
     wanted = format(engine, type());
   if (const PackedFilters* packed = find(wanted)) return *packed;
@@ -263,7 +265,7 @@ bool Filters::suits(const KernelTable& table, const Engine& saturating) const {
   if (find(packed)) return true;
   packed = converted(table, std::move(packed));
   add_sums(table, saturating, packed);
-  if (!packed.spills.take_from(group(packed, 0).panels, packed.groups, packed.columns)) {
+  if (!packed.correction.take_from(group(packed, 0).panels, packed.groups, packed.columns)) {
     unsuited_.store(&saturating);
     return false;
   }

@@ -23,12 +23,12 @@ struct PackedFilters {
   PanelLayout layout;
   int64_t groups, columns;  // depthwise filters are one group with a column for each output channel
   bool has_zero_points = false;
-  bool unsaturated = false;                            // whatever could saturate is in `spills`
+  bool unsaturated = false;                            // whatever could saturate is in `correction`
   const kernels::WinogradKernels* winograd = nullptr;  // conv/winograd_weights.h has that layout
 
   runtime::Buffer buffer{};
   std::vector<std::int32_t> sums{};  // by column, for four-byte engines
-  Spills spills{};
+  Correction correction{};
   std::unique_ptr<PackedFilters> older{};
 
   int64_t group_bytes() const { return divide_up(columns, layout.width) * layout.panel_bytes(); }
@@ -46,7 +46,8 @@ class Filters {
   DType type() const { return type_; }
   bool fits_int8() const { return fits_int8_; }
   bool is_finite() const;
-  // Whether a saturating engine would have few enough spills to be the faster. Only then may it be used.
+  // Whether a saturating engine would need a small enough correction to be the faster. Only then may it be
+  // used.
   bool suits(const kernels::KernelTable& table, const kernels::Engine& saturating) const;
 
   const PackedFilters& for_engine(const kernels::KernelTable& table, const kernels::Engine& engine) const;

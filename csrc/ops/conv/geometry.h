@@ -10,6 +10,7 @@ struct Geometry {
   Spatial kernel, stride, dilation;
 
   int64_t taps() const { return kernel[0] * kernel[1] * kernel[2]; }
+  bool is_pointwise() const { return groups == 1 && taps() == 1; }
   bool is_depthwise() const { return groups > 1 && channels == 1; }
   // Whether a row of the kernel reads one unbroken run of a channels-last image.
   bool has_long_runs() const { return groups == 1 && dilation[2] == 1; }

@@ -1,18 +1,19 @@
 // One call of a forward convolution, and the algorithms that can do it. Each algorithm's file states when it
-// applies and what it costs. Costs depend on shapes and the variant alone, so the choice is always the same.
+// applies and what it costs. Costs depend on one sample's shape and the variant alone, so the choice is
+// always the same.
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/conv/filters.h"
 #include "ops/layer.h"
 #include "ops/partition.h"
-#include "runtime/caches.h"
 
 namespace uif::ops {
 
 // Whether an image is too large to wait in L2, and so is worth prefetching.
-inline bool is_far(const View& image) { return image.bytes() > runtime::caches().l2; }
+inline bool is_far(const View& image) { return image.bytes() > speed().far_bytes; }
 
 struct Job {
   const kernels::KernelTable& table;
@@ -22,21 +23,39 @@ struct Job {
   const LayerCall& call;  // the padding may be negative
   Finish::Terms terms;
   bool single_use;
+  bool fits_batch;  // the choice may follow the size of the batch, since no promise about bits forbids it
+
+  // Every part of an image is priced alike, whatever its size.
+  int64_t sample_pixels() const {
+    constexpr int64_t kPartPixels = 1024;
+    const Shape& shape = call.out.shape;
+    return call.whole_pixels ? kPartPixels : shape[kDepth] * shape[kHeight] * shape[kWidth];
+  }
+  // The cost of a sample, given cycles(samples).
+  template <class Cycles>
+  double price(Cycles cycles) const {
+    const double batch = static_cast<double>(std::max<int64_t>(call.out.shape[kBatch], 1));
+    if (fits_batch) return cycles(batch) / batch;
+    const double alone = cycles(1.0), together = cycles(kOrder.large_batch) / kOrder.large_batch;
+    return alone == together ? alone : alone * std::pow(together / alone, kOrder.large_batch_weight);
+  }
 
   double multiply_adds() const {
     return static_cast<double>(call.out.size()) * static_cast<double>(geometry.taps() * geometry.channels);
   }
   int threads() const {
     return threads_for(multiply_adds() +
-                       static_cast<double>(call.x.size() + call.out.size()) * kMoveCost / 2);
+                       static_cast<double>(call.x.size() + call.out.size()) * speed().move_cost / 2);
   }
 };
 
+// Each of Winograd's forms has a number of its own, from kWinograd on.
+enum Choice { kDirect, kDepthwise, kWinograd };
+
 struct Method {
   const char* name;
-  void (*run)(const Job&, const Method&);
-  double cycles;
-  const kernels::WinogradKernels* winograd;
+  int choice;
+  double cycles;  // for one sample
 };
 
 class Methods {
@@ -54,6 +73,11 @@ void offer_direct(const Job& job, Methods& methods);
 void offer_depthwise(const Job& job, Methods& methods);
 // Unless `insisted` on, leaves out the forms that are poor for reasons other than time.
 void offer_winograd(const Job& job, bool insisted, Methods& methods);
+
+void run_direct(const Job& job);
+void run_depthwise(const Job& job);
+void run_winograd(const Job& job, const kernels::WinogradKernels& form);
+
 // Why Winograd does not apply, or null if it does.
 const char* winograd_obstacle(const Job& job);
 

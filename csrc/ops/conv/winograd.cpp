@@ -6,7 +6,6 @@
 #include "ops/conv/job.h"
 #include "ops/conv/winograd_weights.h"
 #include "ops/copy.h"
-#include "runtime/caches.h"
 #include "runtime/threads.h"
 
 namespace uif::ops {
@@ -16,6 +15,8 @@ using kernels::WinogradKernels;
 
 constexpr int64_t kFloat = size_of(DType::f32);
 constexpr int64_t kMaxScratch = 12 << 20;
+
+double sample_size(const View& image) { return static_cast<double>(image.slice(kBatch, 0, 1).size()); }
 
 // Some slices of the output, and in each the same consecutive tiles, counted through the batch.
 struct Block {
@@ -48,57 +49,59 @@ class Winograd {
             kFloat)),
         out_tile_bytes_(layout_.block_panels * layout_.panel_width * kFloat) {}
 
-  int64_t tiles() const {
-    return job_.call.out.shape[kBatch] * tiles_down_ * offsets_[0] * offsets_[1] * tiles_across_;
-  }
+  int64_t sample_tiles() const { return tiles_down_ * offsets_[0] * offsets_[1] * tiles_across_; }
+  int64_t tiles() const { return job_.call.out.shape[kBatch] * sample_tiles(); }
   double weight_bytes() const {
     return static_cast<double>(g_.groups) * static_cast<double>(layout_.group_bytes());
   }
   // The scratch memory for one tile of one slice.
   int64_t least_bytes() const { return layout_.planes * (g_.kernel[0] * in_tile_bytes_ + out_tile_bytes_); }
 
-  double cycles() const {
-    const double rows = static_cast<double>(tiles() * job_.call.out.shape[kDepth]);
+  double cycles(double samples) const {
+    const double rows = samples * static_cast<double>(sample_tiles() * job_.call.out.shape[kDepth]);
     const double planes = static_cast<double>(g_.groups * layout_.planes);
     const int64_t mean_depth = layout_.bytes_a_panel / (layout_.planes * layout_.panel_width * kFloat);
     const double products = product_cycles(engine_, rows, mean_depth, g_.filters, planes);
-    // A vector that is a whole cache line waits longer for L2, and longer still if it lies across two.
-    const bool is_line = engine_.lanes * kFloat >= kCacheLine;
-    const bool straddles = is_line && layout_.pieces() > 1 && g_.channels % engine_.lanes != 0;
+    const bool straddles = layout_.pieces() > 1 && g_.channels % engine_.lanes != 0;
     const auto inputs =
         static_cast<double>(g_.stride[0] * layout_.pieces() * divide_up(g_.channels, engine_.lanes));
-    const double vectors =
-        inputs * (straddles ? 1.75 : 1) + static_cast<double>(divide_up(g_.filters, engine_.lanes));
+    const double vectors = inputs * (straddles ? kOrder.straddling.on(engine_) : 1) +
+                           static_cast<double>(divide_up(g_.filters, engine_.lanes));
     const double transforms =
-        rows * planes * (vectors * (is_line ? kCyclesALine : kCyclesAVector) + kCyclesAPlane);
+        rows * planes * (vectors * kOrder.cycles_a_vector.on(engine_) + kOrder.cycles_a_plane);
     const auto places = static_cast<double>(layout_.places(form_.height.taps, form_.width.taps));
-    const double preparing = weight_bytes() * (kCyclesAWeightByte + places / (7 * engine_.lanes)) + 20000;
+    const double preparing = weight_bytes() * (kOrder.cycles_a_weight_byte + places / (7 * engine_.lanes)) +
+                             kOrder.cycles_to_prepare;
     // Dilation breaks up the rows that a channels-first image is transposed by.
     const double gathering =
         job_.call.channels_first && g_.dilation[2] > 1
-            ? kCyclesAGathered * static_cast<double>(job_.call.x.size() + job_.call.out.size())
+            ? samples * kOrder.cycles_a_gathered * (sample_size(job_.call.x) + sample_size(job_.call.out))
             : 0;
     return products + transforms + gathering + (job_.single_use ? preparing : 0);
   }
 
   void run() const {
-    const int64_t depths = job_.call.out.shape[kDepth], halo = g_.kernel[0] - 1, l2 = runtime::caches().l2;
-    const int64_t tile_rows = engine_.tile_rows[layout_.panel_width / engine_.lanes];
-    // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those spill
-    // out of it.
+    const SpeedTuning& tuning = speed();
+    const int64_t depths = job_.call.out.shape[kDepth], halo = g_.kernel[0] - 1;
+    const int64_t tile_rows = engine_.tile_rows[quotient(layout_.panel_width, engine_.lanes)];
+    // Weights that do not stay in the cache need enough rows to pay for fetching them, even if those do not
+    // fit in it.
     const int64_t row_bytes = layout_.planes * (in_tile_bytes_ + out_tile_bytes_);
-    const int64_t fewest = (l2 >= 1 << 20 ? 9 : g_.kernel[0] > 1 || layout_.planes <= 6 ? 8 : 5) * tile_rows;
-    const int64_t rows = std::min(std::clamp<int64_t>(l2 / 3 / row_bytes, fewest, 192),
-                                  std::max<int64_t>(kMaxScratch / least_bytes(), 1));
+    const bool is_thin = g_.kernel[0] > 1 || layout_.planes <= 6;
+    const int64_t fewest =
+        (is_thin ? tuning.fewest_thin_winograd_tiles : tuning.fewest_winograd_tiles) * tile_rows;
+    const int64_t rows = std::min(std::clamp<int64_t>(quotient(tuning.winograd_task_bytes, row_bytes), fewest,
+                                                      tuning.most_winograd_rows),
+                                  std::max<int64_t>(quotient(kMaxScratch, least_bytes()), 1));
     const Cuts slices = Cuts::of_at_most(
         depths, 1,
-        halo > 0 || tiles() < rows ? std::max<int64_t>(rows / std::min<int64_t>(tiles(), 3), 1) : 1);
-    const int64_t block_tiles = std::max<int64_t>(rows / slices.longest(), 1);
+        halo > 0 || tiles() < rows ? std::max<int64_t>(quotient(rows, std::min<int64_t>(tiles(), 3)), 1) : 1);
+    const int64_t block_tiles = std::max<int64_t>(quotient(rows, slices.longest()), 1);
     Cuts tile_cuts = Cuts::of_at_most(
         tiles(), block_tiles >= tile_rows && slices.longest() == 1 ? tile_rows : 1, block_tiles);
     Cuts columns{g_.filters, layout_.block_panels * layout_.panel_width, 1};
     const int threads = job_.threads();
-    const double fetching = layout_.group_bytes() <= l2 / 2 ? 0.5 : 4;
+    const double fetching = layout_.group_bytes() <= tuning.cached_weight_bytes ? 0.5 : 4;
     share_among(threads, g_.groups * slices.parts, {20, fetching / static_cast<double>(slices.longest()), 50},
                 tile_cuts, columns);
 
@@ -106,26 +109,18 @@ class Winograd {
     runtime::Scratch scratch;
     const Finish finish(job_.table, job_.terms, DType::f32, job_.call.out.type, job_.call.out.quantization,
                         scratch);
-    runtime::parallel_for(tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads,
-                          [&](int64_t task) {
-                            const auto next_digit = [&task](int64_t base) {
-                              const int64_t digit = task % base;
-                              task /= base;
-                              return digit;
-                            };
-                            const int64_t part = next_digit(columns.parts), group = next_digit(g_.groups),
-                                          slice = next_digit(slices.parts);
-                            const Block block{slices.begin(slice), slices.size(slice), tile_cuts.begin(task),
-                                              tile_cuts.size(task)};
-                            run_block(block, group, columns.begin(part), columns.begin(part + 1),
-                                      weights + group * layout_.group_bytes(), finish);
-                          });
+    runtime::parallel_for(
+        tile_cuts.parts * slices.parts * g_.groups * columns.parts, threads, [&](int64_t task) {
+          const int64_t part = take_digit(task, columns.parts), group = take_digit(task, g_.groups),
+                        slice = take_digit(task, slices.parts);
+          const Block block{slices.begin(slice), slices.size(slice), tile_cuts.begin(task),
+                            tile_cuts.size(task)};
+          run_block(block, group, columns.begin(part), columns.begin(part + 1),
+                    weights + group * layout_.group_bytes(), finish);
+        });
   }
 
  private:
-  static constexpr double kCyclesAVector = 2.6, kCyclesALine = 3.5, kCyclesAPlane = 2,
-                          kCyclesAWeightByte = 0.25, kCyclesAGathered = 2;
-
   struct Planes {
     byte* data;
     int64_t stride;
@@ -141,17 +136,14 @@ class Winograd {
 
   template <class Body>
   void for_each_run(const Block& block, Body body) const {
-    int64_t across = block.tile % tiles_across_, row = block.tile / tiles_across_;
+    int64_t row = block.tile, across = take_digit(row, tiles_across_);
     for (int64_t index = 0; index < block.tiles; across = 0, ++row) {
       const int64_t count = std::min(tiles_across_ - across, block.tiles - index);
-      const int64_t offsets = offsets_[0] * offsets_[1], band = offsets > 1 ? row / offsets : row,
-                    offset = row - band * offsets;
-      body(TileRun{band / tiles_down_,
-                   band % tiles_down_ * form_.height.outputs,
-                   across * form_.width.outputs,
-                   count,
-                   index,
-                   {offset > 0 ? offset / offsets_[1] : 0, offset > 0 ? offset % offsets_[1] : 0}});
+      int64_t rest = row;
+      const int64_t right = take_digit(rest, offsets_[1]), down = take_digit(rest, offsets_[0]);
+      const int64_t band = take_digit(rest, tiles_down_);
+      body(TileRun{
+          rest, band * form_.height.outputs, across * form_.width.outputs, count, index, {down, right}});
       index += count;
     }
   }
@@ -174,8 +166,8 @@ class Winograd {
 
     for (int64_t filter = first_filter; filter < end_filter; filter += block_filters) {
       const int64_t filters = std::min(block_filters, end_filter - filter);
-      multiply_planes(block, in, weights + filter / layout_.panel_width * layout_.bytes_a_panel, filters,
-                      out);
+      multiply_planes(block, in, weights + quotient(filter, layout_.panel_width) * layout_.bytes_a_panel,
+                      filters, out);
       for (int64_t d = 0; d < block.depths; ++d) {
         for_each_run(block, [&](const TileRun& run) {
           byte* planes = out.data + (d * block.tiles + run.index) * out_tile_bytes_;
@@ -261,9 +253,9 @@ class Winograd {
   // A block's weights lie in the order of use, so whatever follows is what to prefetch.
   void multiply_planes(const Block& block, const Planes& in, const byte* weights, int64_t filters,
                        const Planes& out) const {
-    const int64_t l2 = runtime::caches().l2, panels = divide_up(filters, layout_.panel_width);
+    const int64_t panels = divide_up(filters, layout_.panel_width);
     const int64_t padded = round_up(filters, engine_.lanes);
-    const bool prefetch = layout_.group_bytes() > l2 / 2;
+    const bool prefetch = layout_.group_bytes() > speed().cached_weight_bytes;
     runtime::Scratch scratch;
     auto* tap_offsets = reinterpret_cast<int64_t*>(
         scratch.take(static_cast<size_t>(g_.kernel[0] * layout_.down.count) * sizeof(int64_t)));
@@ -281,7 +273,7 @@ class Winograd {
     strip.tap_offsets = tap_offsets;
     strip.b = weights;
     strip.b_stride = layout_.panel_width * kFloat;
-    strip.panel_vectors = static_cast<int>(layout_.panel_width / engine_.lanes);
+    strip.panel_vectors = static_cast<int>(quotient(layout_.panel_width, engine_.lanes));
     strip.c_stride = out_tile_bytes_;
     strip.c_repeat_stride = out.stride;
 
@@ -295,10 +287,11 @@ class Winograd {
               d * block.tiles * in_tile_bytes_ + i * layout_.across.count * piece_bytes_;
         }
       }
-      strip.steps = run.pieces_down / taps_down * run.pieces_across * g_.channels;
+      strip.steps = quotient(run.pieces_down, taps_down) * run.pieces_across * g_.channels;
       strip.panel_stride = run.panel_bytes;
       // One call takes all the planes if each is small, else a few panels of one.
-      const int64_t at_once = std::clamp<int64_t>(l2 / 16 / run.panel_bytes, 1, panels);
+      const int64_t at_once =
+          std::clamp<int64_t>(quotient(speed().winograd_call_bytes, run.panel_bytes), 1, panels);
       strip.repeats = at_once == panels ? run.planes : 1;
       for (int64_t plane = run.first; plane < run.first + run.planes; plane += strip.repeats) {
         strip.a = in.data + plane * in.stride;
@@ -387,9 +380,9 @@ class Winograd {
   const int64_t piece_bytes_, in_tile_bytes_, out_tile_bytes_;
 };
 
-void run_winograd(const Job& job, const Method& method) { Winograd(job, *method.winograd).run(); }
-
 }  // namespace
+
+void run_winograd(const Job& job, const WinogradKernels& form) { Winograd(job, form).run(); }
 
 const char* winograd_obstacle(const Job& job) {
   const Geometry& g = job.geometry;
@@ -419,7 +412,8 @@ void offer_winograd(const Job& job, bool insisted, Methods& methods) {
     // Transformed weights are large, and whoever stores weights in a narrow type wants them small.
     const bool bloats = winograd.weight_bytes() > (job.filters.type() == DType::f32 ? 128 << 20 : 1 << 20);
     if (!insisted && (bloats || winograd.least_bytes() > kMaxScratch)) continue;
-    methods.add({"winograd", run_winograd, winograd.cycles(), &form});
+    methods.add({"winograd", kWinograd + static_cast<int>(&form - job.table.winograd),
+                 job.price([&](double samples) { return winograd.cycles(samples); })});
   }
 }
 

@@ -24,7 +24,7 @@ double coefficient(const kernels::WinogradAxis& axis, int point, int64_t tap) {
 
 Pieces::Pieces(int64_t kernel_, int64_t stride_, int taps_) : kernel(kernel_), stride(stride_), taps(taps_) {
   const auto starting_before = [&](int64_t tap) {
-    return tap / (stride * taps) * stride + std::min(stride, tap % (stride * taps));
+    return quotient(tap, stride * taps) * stride + std::min(stride, modulo(tap, stride * taps));
   };
   count = starting_before(kernel);
   full = starting_before(kernel - stride * (taps - 1));
@@ -39,7 +39,7 @@ WinogradLayout::WinogradLayout(const Geometry& g, const kernels::WinogradKernels
       bytes_a_panel(0) {
   // Each block reads all the transformed input again, so the deeper the sum, the wider the block.
   const int64_t filters = std::clamp<int64_t>(g.channels / 2, 64, 128) * (planes <= 6 ? 4 : 1);
-  block_panels = divide_up(panels, divide_up(panels, std::max<int64_t>(filters / width, 1)));
+  block_panels = divide_up(panels, divide_up(panels, std::max<int64_t>(quotient(filters, width), 1)));
 
   // Planes go down first, then across, and infinity is each axis's last point.
   int64_t plane = 0;

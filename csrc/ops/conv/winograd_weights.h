@@ -18,7 +18,9 @@ inline int points(const kernels::WinogradAxis& axis) { return axis.outputs + axi
 struct Pieces {
   Pieces(int64_t kernel, int64_t stride, int taps);
 
-  int64_t first_tap(int64_t piece) const { return piece % stride + piece / stride * stride * taps; }
+  int64_t first_tap(int64_t piece) const {
+    return modulo(piece, stride) + quotient(piece, stride) * stride * taps;
+  }
 
   int64_t taps_of(int64_t piece) const {
     return std::min(taps, divide_up(kernel - first_tap(piece), stride));

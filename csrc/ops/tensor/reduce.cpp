@@ -62,9 +62,11 @@ void for_each_column(const Stack& x, bool with_squares, const Report& report) {
   const kernels::TensorKernels& k = runtime::active_kernels().tensor;
   const int64_t across = pieces(x.inner, kColumns), blocks = x.outer * across;
   if (blocks == 0) return;
-  // Few, tall blocks are cut into segments: by the shape alone, so that no bit depends on the thread count.
-  const int64_t segments = std::max<int64_t>(1, std::min(kEnoughTasks / blocks, x.n / kFewestRows));
-  std::vector<Moments> parts(segments > 1 ? blocks * segments * kColumns : 0);
+  // Tall blocks are summed in segments, cut by their height alone: no bit depends on the thread count, or on
+  // the other blocks. If the blocks are few, each segment is a task.
+  const int64_t segments = std::clamp<int64_t>(x.n / kFewestRows, 1, kEnoughTasks);
+  const bool apart = segments > 1 && blocks < kEnoughTasks;
+  std::vector<Moments> parts(apart ? blocks * segments * kColumns : 0);
   const auto count_of = [&](int64_t block) {
     return std::min(kColumns, x.inner - block % across * kColumns);
   };
@@ -73,20 +75,32 @@ void for_each_column(const Stack& x, bool with_squares, const Report& report) {
     for (int64_t i = 0, count = count_of(block); i < count; ++i) report(first + i, found[i]);
   };
 
+  const auto measure_segment = [&](int64_t block, int64_t segment, Moments* found) {
+    const int64_t top = x.n * segment / segments, bottom = x.n * (segment + 1) / segments;
+    const byte* corner =
+        x.data + block / across * x.outer_stride + top * x.stride + block % across * kColumns * kFloat;
+    std::fill_n(found, count_of(block), Moments{});
+    measure_columns(k, {corner, x.stride, bottom - top, count_of(block)}, with_squares, found);
+  };
+
+  if (!apart) {
+    return split(blocks, size(x), [&](int64_t first, int64_t end) {
+      Moments found[kColumns];
+      std::vector<Moments> next(segments > 1 ? kColumns : 0);
+      for (int64_t block = first; block < end; ++block) {
+        measure_segment(block, 0, found);
+        for (int64_t segment = 1; segment < segments; ++segment) {
+          measure_segment(block, segment, next.data());
+          for (int64_t i = 0, count = count_of(block); i < count; ++i) found[i].merge(next[i]);
+        }
+        report_block(block, found);
+      }
+    });
+  }
   split(blocks * segments, size(x), [&](int64_t first, int64_t end) {
-    Moments own[kColumns];
-    for (int64_t task = first; task < end; ++task) {
-      const int64_t block = task % blocks, segment = task / blocks;
-      const int64_t top = x.n * segment / segments, bottom = x.n * (segment + 1) / segments;
-      const byte* corner =
-          x.data + block / across * x.outer_stride + top * x.stride + block % across * kColumns * kFloat;
-      Moments* found = segments > 1 ? &parts[task * kColumns] : own;
-      std::fill_n(found, count_of(block), Moments{});
-      measure_columns(k, {corner, x.stride, bottom - top, count_of(block)}, with_squares, found);
-      if (segments == 1) report_block(block, found);
-    }
+    for (int64_t task = first; task < end; ++task)
+      measure_segment(task % blocks, task / blocks, &parts[task * kColumns]);
   });
-  if (segments == 1) return;
   for (size_t i = blocks * kColumns; i < parts.size(); ++i) parts[i % (blocks * kColumns)].merge(parts[i]);
   for (int64_t block = 0; block < blocks; ++block) report_block(block, &parts[block * kColumns]);
 }

@@ -1,4 +1,4 @@
-#include "ops/spills.h"
+#include "ops/correction.h"
 
 #include <algorithm>
 #include <cstring>
@@ -11,10 +11,10 @@
 namespace uif::ops {
 namespace {
 
-constexpr int64_t kWord = 4, kRows = kernels::kSpillRows;
+constexpr int64_t kWord = 4, kRows = kernels::kCorrectionRows;
 
-// Of a word of four weights, the bytes that must spill.
-std::uint32_t spilled_part(std::uint32_t word) {
+// Of a word of four weights, the bytes that must move to the correction.
+std::uint32_t saturating_part(std::uint32_t word) {
   const auto weight = [word](int i) { return static_cast<std::int8_t>(word >> 8 * i); };
   const auto saturates = [&](int i) { return static_cast<unsigned>(weight(i) + weight(i + 1) + 128) > 256; };
   return word & ((saturates(0) ? 0xff00u : 0) | (saturates(2) ? 0xff000000u : 0));
@@ -60,44 +60,44 @@ void transpose_rows(const kernels::KernelTable& table, const PanelLayout& layout
 
 }  // namespace
 
-bool Spills::take_from(const Panels& panels, int64_t groups, int64_t columns) {
+bool Correction::take_from(const Panels& panels, int64_t groups, int64_t columns) {
   const int64_t width = panels.layout.width, steps = panels.layout.taps * panels.layout.steps();
   const int64_t all_columns = groups * round_up(columns, width);
-  // As shares of this engine's time: what widening would add, less the transposes that any spill needs.
+  // As shares of this engine's time: what widening would add, less the transposes that any correction needs.
   const double widening = 1.33 * static_cast<double>(divide_up(panels.layout.run, 2)) /
                               static_cast<double>(2 * panels.layout.steps()) -
                           1;
   const double allowance = widening - 3.5 / static_cast<double>(steps) -
                            (panels.layout.taps > 1 ? 6 : 3) / static_cast<double>(columns);
   const double most = std::max(allowance, 0.0) / 1.3 * static_cast<double>(groups * columns * steps);
-  std::vector<kernels::Spill> spills;
+  std::vector<kernels::CorrectionTerm> terms;
   std::vector<size_t> begins{0};
   for (int64_t column = 0; column < all_columns; ++column) {
     runtime::check_interrupt();
     const std::uint32_t* words = column_of(panels, column);
     for (int64_t step = 0; step < steps; ++step) {
-      const std::uint32_t part = spilled_part(words[step * width]);
+      const std::uint32_t part = saturating_part(words[step * width]);
       if (part != 0)
-        spills.push_back({static_cast<std::int32_t>(column), static_cast<std::int32_t>(step), part});
+        terms.push_back({static_cast<std::int32_t>(column), static_cast<std::int32_t>(step), part});
     }
-    if (static_cast<double>(spills.size()) > most) return false;
-    begins.push_back(spills.size());
+    if (static_cast<double>(terms.size()) > most) return false;
+    begins.push_back(terms.size());
   }
-  spills_.assign(spills.begin(), spills.end());
+  terms_.assign(terms.begin(), terms.end());
   begins_ = std::move(begins);
-  // Each spill's bytes are cleared by the same toggle that restores them.
+  // Each term's bytes are cleared by the same toggle that restores them.
   put_back(panels);
   return true;
 }
 
-void Spills::put_back(const Panels& panels) const {
-  for (const kernels::Spill& spill : spills_)
-    column_of(panels, spill.column)[spill.step * panels.layout.width] ^= spill.weights;
+void Correction::put_back(const Panels& panels) const {
+  for (const kernels::CorrectionTerm& term : terms_)
+    column_of(panels, term.column)[term.step * panels.layout.width] ^= term.weights;
 }
 
-void Spills::multiply(const kernels::KernelTable& table, const kernels::Engine& engine,
-                      const PanelLayout& layout, const Left& left, int64_t first, int64_t columns,
-                      const std::int32_t* start, byte* sums, int64_t stride) const {
+void Correction::multiply(const kernels::KernelTable& table, const kernels::Engine& engine,
+                          const PanelLayout& layout, const Left& left, int64_t first, int64_t columns,
+                          const std::int32_t* start, byte* sums, int64_t stride) const {
   constexpr int64_t kColumns = 32;
   runtime::Scratch scratch;
   byte* a = scratch.take(static_cast<size_t>(layout.taps * layout.steps() * kRows * kWord));
@@ -110,9 +110,9 @@ void Spills::multiply(const kernels::KernelTable& table, const kernels::Engine& 
     for (int64_t j = 0; j < columns; j += kColumns) {
       const int64_t count = std::min(kColumns, columns - j);
       const auto begin = [&](int64_t column) {
-        return spills_.data() + begins_[static_cast<size_t>(first + column)];
+        return terms_.data() + begins_[static_cast<size_t>(first + column)];
       };
-      engine.multiply_spills(
+      engine.multiply_correction(
           {a, rows, first + j, count, begin(j), begin(j + count), start ? start + j : nullptr, block});
       table.copy.transpose[2]({block, kRows * kWord, sums + row * stride + j * kWord, stride, count, rows});
     }
