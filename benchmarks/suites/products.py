@@ -35,7 +35,9 @@ def _matmul(
     for peer in peers.among(rivals, settings):
         contestants += peer.matmul(a, b, allocate=allocate)
     if ceiling:  # As many multiply-adds as the product has, in registers alone.
-        contestants.append(Contestant("ceiling", partial(_core.tensor.multiply_adds, shape.flops // 2), None))
+        contestants.append(
+            Contestant("ceiling", partial(_core.runtime.multiply_adds, shape.flops // 2), None)
+        )
     seconds = race(contestants, product_reference(a, b), settings)
     return Result(seconds=seconds, flops=shape.flops)
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
-#include <optional>
 
 namespace uif::bindings {
 namespace {
@@ -16,7 +15,10 @@ using py::detail::array_proxy;
 
 constexpr int kHalfNumber = 23, kFirstUserNumber = 256;  // NumPy's NPY_HALF and NPY_USERDEF
 
-std::optional<DType> element_type(py::handle dtype) {
+// A std::optional would come back through memory, which costs a small product a tenth of its time.
+constexpr auto kUnsupported = static_cast<DType>(-1);
+
+DType element_type(py::handle dtype) {
   const auto* descriptor = array_descriptor_proxy(dtype.ptr());
   switch (descriptor->type_num) {
     case Api::NPY_FLOAT_:
@@ -39,7 +41,7 @@ std::optional<DType> element_type(py::handle dtype) {
              std::strstr(reinterpret_cast<PyTypeObject*>(descriptor->typeobj)->tp_name, "bfloat16")) {
     return DType::bf16;
   }
-  return std::nullopt;
+  return kUnsupported;
 }
 
 bool is_swapped(py::handle dtype) {
@@ -49,11 +51,11 @@ bool is_swapped(py::handle dtype) {
 Array describe(py::object object) {
   require(Api::get().PyArray_Check_(object.ptr()), "expected a NumPy array");
   const auto* fields = array_proxy(object.ptr());
-  const std::optional<DType> type = element_type(fields->descr);
-  require(type && fields->nd <= kMaxDimensions, "unsupported element type");
+  const DType type = element_type(fields->descr);
+  require(type != kUnsupported && fields->nd <= kMaxDimensions, "unsupported element type");
   return {std::move(object),
           reinterpret_cast<std::byte*>(fields->data),
-          *type,
+          type,
           fields->nd,
           fields->dimensions,
           fields->strides,
@@ -131,16 +133,28 @@ py::handle Array::dtype() const { return array_proxy(owner.ptr())->descr; }
 
 DType read_dtype(py::handle dtype) {
   require(Api::get().PyArrayDescr_Check_(dtype.ptr()), "expected a dtype");
-  const std::optional<DType> type = element_type(dtype);
-  require(type && !is_swapped(dtype), "unsupported element type");
-  return *type;
+  const DType type = element_type(dtype);
+  require(type != kUnsupported && !is_swapped(dtype), "unsupported element type");
+  return type;
 }
 
 bool same_float_arrays(py::handle first, py::handle second) {
   const Api& api = Api::get();
   if (!api.PyArray_Check_(first.ptr()) || !api.PyArray_Check_(second.ptr())) return false;
-  const std::optional<DType> type = element_type(array_proxy(first.ptr())->descr);
-  return type && is_float(*type) && type == element_type(array_proxy(second.ptr())->descr);
+  const DType type = element_type(array_proxy(first.ptr())->descr);
+  return is_float(type) && type == element_type(array_proxy(second.ptr())->descr);
+}
+
+bool is_array_of(py::handle object, DType type, int ndim, const py::ssize_t* shape) {
+  if (!Api::get().PyArray_Check_(object.ptr())) return false;
+  const auto* fields = array_proxy(object.ptr());
+  return element_type(fields->descr) == type && fields->nd == ndim &&
+         std::equal(shape, shape + ndim, fields->dimensions);
+}
+
+bool can_take_result(py::handle out, DType type, int ndim, const py::ssize_t* shape) {
+  return out.is_none() ||
+         (is_array_of(out, type, ndim, shape) && (array_proxy(out.ptr())->flags & Api::NPY_ARRAY_WRITEABLE_));
 }
 
 Array borrow(py::handle object) {
@@ -190,9 +204,10 @@ bool same_elements(const Array& a, const Array& b) {
 }
 
 bool overlap(const Array& a, const Array& b) {
-  if (!a || !b || a.size() == 0 || b.size() == 0) return false;
+  if (!a || !b) return false;
   const Span first = span_of(a), second = span_of(b);
   if (first.start + first.size <= second.start || second.start + second.size <= first.start) return false;
+  if (a.size() == 0 || b.size() == 0) return false;
   // Two channel slices of one image interleave, but fall in different parts of each pixel.
   for (int axis = 0; axis < a.ndim; ++axis) {
     if (a.shape[axis] == 1 || a.strides[axis] == 0) continue;
@@ -227,7 +242,7 @@ Output::Output(py::handle out, py::handle dtype, int ndim, const py::ssize_t* sh
     array_ = describe(py::reinterpret_borrow<py::object>(out));
     require(array_.writeable && array_.type == read_dtype(dtype) && has_shape(array_, ndim, shape),
             "out must be writeable, with the result's shape and type");
-    const auto overlaps = [&](const Array* other) { return overlap(array_, *other); };
+    const auto overlaps = [&](const Array* other) { return *other && overlap(array_, *other); };
     if (is_addressable(array_) && !overlaps_itself(array_) &&
         std::none_of(inputs.begin(), inputs.end(), overlaps) &&
         (!overlaps(&residual) || same_elements(array_, residual))) {

@@ -29,6 +29,10 @@ inline bool is_float(DType type) {
 DType read_dtype(py::handle dtype);
 // Whether both are arrays of one floating-point type.
 bool same_float_arrays(py::handle first, py::handle second);
+// Whether an object, which may be anything, is an array of this type and shape.
+bool is_array_of(py::handle object, DType type, int ndim, const py::ssize_t* shape);
+// Whether it is None, or such an array that is also writeable.
+bool can_take_result(py::handle out, DType type, int ndim, const py::ssize_t* shape);
 
 // An array that must be aligned and in the machine's byte order, or None.
 Array borrow(py::handle object);

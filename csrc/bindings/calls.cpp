@@ -4,6 +4,20 @@
 #include <stdexcept>
 
 namespace uif::bindings {
+namespace {
+
+template <typename Names>
+int position_among(py::handle object, const Names& names) {
+  require(PyUnicode_Check(object.ptr()), "expected a name");
+  int position = 0;
+  for (const char* name : names) {
+    if (PyUnicode_CompareWithASCIIString(object.ptr(), name) == 0) return position;
+    ++position;
+  }
+  refuse("unknown name");
+}
+
+}  // namespace
 
 void refuse(const char* message) { throw std::invalid_argument(message); }
 
@@ -12,6 +26,8 @@ void raise_current_exception() {
     throw;
   } catch (py::error_already_set& error) {
     error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const std::bad_alloc&) {
@@ -21,6 +37,10 @@ void raise_current_exception() {
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }
+}
+
+void add_methods(py::module_& module, PyMethodDef* methods) {
+  if (PyModule_AddFunctions(module.ptr(), methods) < 0) throw py::error_already_set();
 }
 
 int64_t read_integer(py::handle object) {
@@ -36,6 +56,11 @@ double read_real(py::handle object) {
   return static_cast<double>(read_integer(object));
 }
 
+std::string read_text(py::handle object) {
+  require(PyUnicode_Check(object.ptr()), "expected a string");
+  return py::reinterpret_borrow<py::str>(object);
+}
+
 Arguments read_tuple(py::handle tuple, py::ssize_t size) {
   require(PyTuple_Check(tuple.ptr()) && PyTuple_GET_SIZE(tuple.ptr()) == size, "expected another tuple");
   return PySequence_Fast_ITEMS(tuple.ptr());
@@ -49,20 +74,13 @@ std::vector<int64_t> read_integers(py::handle tuple) {
 }
 
 int read_choice(py::handle object, std::initializer_list<const char*> names) {
-  require(PyUnicode_Check(object.ptr()), "expected a name");
-  int position = 0;
-  for (const char* name : names) {
-    if (PyUnicode_CompareWithASCIIString(object.ptr(), name) == 0) return position;
-    ++position;
-  }
-  refuse("unknown name");
+  return position_among(object, names);
 }
 
 Activation read_activation(py::handle object) {
   if (object.is_none()) return {};
   const Arguments items = read_tuple(object, 3);
-  const int kind = read_choice(items[0], {"none", "clamp", "leaky_relu", "sigmoid", "silu", "hardsigmoid",
-                                          "hardswish", "gelu", "gelu_tanh", "tanh"});
+  const int kind = position_among(items[0], kActivationNames);
   return {static_cast<ActivationKind>(kind), read_real(items[1]), read_real(items[2])};
 }
 

@@ -1,11 +1,13 @@
 // Functions called straight from the interpreter: pybind11's dispatch costs more than a small product.
 //
 // They check all that memory safety needs and refuse the rest with a terse ValueError, before writing
-// anything. The Python layer tries them first, and explains or converts only after a refusal.
+// anything. Those named try_ take a user's arguments unchecked, and return None where the Python layer has
+// something to convert or explain.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
+#include <string>
 #include <vector>
 
 #include "bindings/gil.h"
@@ -24,6 +26,7 @@ inline void require(bool condition, const char* message) {
 
 int64_t read_integer(py::handle object);
 double read_real(py::handle object);
+std::string read_text(py::handle object);
 std::vector<int64_t> read_integers(py::handle tuple);
 Arguments read_tuple(py::handle tuple, py::ssize_t size);
 // The position of a string among `names`.
@@ -65,5 +68,7 @@ PyMethodDef method(const char* name, const char* doc) {
   auto* untyped = reinterpret_cast<void (*)()>(fastcall<function, count>);
   return {name, reinterpret_cast<PyCFunction>(untyped), METH_FASTCALL, doc};
 }
+// The table is static, and ends with an empty row.
+void add_methods(py::module_& module, PyMethodDef* methods);
 
 }  // namespace uif::bindings

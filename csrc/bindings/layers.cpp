@@ -58,49 +58,26 @@ py::object empty(Arguments arguments) {
   return allocate(arguments[1], static_cast<int>(shape.size()), shape.data()).owner;
 }
 
-// The leading fields of DLPack's DLTensor and DLManagedTensorVersioned.
-struct TensorHead {
-  void* data;
-  std::int32_t device_type, device_id, ndim;
-  std::uint8_t code, bits;
-};
-struct VersionedHead {
-  std::uint32_t major_version, minor_version;
-  void *context, *deleter;
-  std::uint64_t flags;
-  TensorHead tensor;
-};
-
-py::object relabel_bfloat16(Arguments arguments) {
-  constexpr std::uint8_t kUnsignedCode = 1, kBrainFloatCode = 4;
-  const auto contents = [&](const char* name) {
-    return PyCapsule_IsValid(arguments[0], name) ? PyCapsule_GetPointer(arguments[0], name) : nullptr;
-  };
-  auto* tensor = static_cast<TensorHead*>(contents("dltensor"));
-  auto* versioned = static_cast<VersionedHead*>(contents("dltensor_versioned"));
-  if (versioned && versioned->major_version == 1) tensor = &versioned->tensor;
-  const bool found = tensor && tensor->code == kBrainFloatCode && tensor->bits == 16;
-  if (found) tensor->code = kUnsignedCode;
-  return py::bool_(found);
-}
-
 }  // namespace
+
+py::object decline() { return py::none(); }
 
 void bind_layers(py::module_& module) {
   static PyMethodDef methods[] = {
       method<matmul, 9>("matmul", "A product with numpy.matmul's shape rules and a fused epilogue."),
+      method<try_matmul, 8>("try_matmul", "The same for arrays of one floating-point type, or else None."),
       method<matmul_shortcut, 2>("matmul_shortcut", "The public matmul, given its general form."),
       method<make_layer, 9>("make_layer", "Packs a layer's weights."),
       method<read_weights, 2>("read_weights", "Writes a layer's weights back to an array."),
       method<prepare_call, 10>("prepare_call", "Fixes the shapes and types of a call to a layer."),
       method<plan_call, 1>("plan_call", "What a prepared call would run, and why."),
       method<run_call, 4>("run_call", "Runs a prepared call."),
+      method<try_call, 4>("try_call", "The same, or None if the operands do not fit it."),
       method<run_chain, 5>("run_chain", "Runs prepared calls one into the next, strip by strip."),
       method<copy, 4>("copy", "Copies between any strides and types."),
       method<empty, 2>("empty", "An uninitialised array, aligned as results are."),
-      method<relabel_bfloat16, 1>("relabel_bfloat16", "Marks a bfloat16 DLPack capsule as uint16."),
       {}};
-  if (PyModule_AddFunctions(module.ptr(), methods) < 0) throw py::error_already_set();
+  add_methods(module, methods);
 }
 
 }  // namespace uif::bindings

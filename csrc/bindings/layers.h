@@ -6,7 +6,15 @@
 
 namespace uif::bindings {
 
+// The None of a function named try_. Unless it is cold, GCC takes what follows a few of these to be rare, and
+// optimises that for size.
+#ifdef __GNUC__
+[[gnu::cold]]
+#endif
+py::object decline();
+
 py::object matmul(Arguments arguments);
+py::object try_matmul(Arguments arguments);
 py::object matmul_shortcut(Arguments arguments);
 
 // The layer in what make_layer returned; null for any other object.
@@ -16,6 +24,7 @@ py::object read_weights(Arguments arguments);
 py::object prepare_call(Arguments arguments);
 py::object plan_call(Arguments arguments);
 py::object run_call(Arguments arguments);
+py::object try_call(Arguments arguments);
 py::object run_chain(Arguments arguments);
 
 }  // namespace uif::bindings

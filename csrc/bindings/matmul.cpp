@@ -41,35 +41,45 @@ ops::Matrix matrix(const Array& array, int64_t rows, int64_t row_stride, int64_t
   return {array.data, array.type, row_stride, column_stride, quantization};
 }
 
-}  // namespace
-
-py::object matmul(Arguments arguments) {
-  const bool plain = arguments[8] == Py_None;
-  if (plain && !same_float_arrays(arguments[0], arguments[1])) {
-    // Every call with other operands starts here, and a C++ exception would cost it microseconds.
-    PyErr_SetString(PyExc_ValueError, "expected arrays of one floating-point type");
-    return {};
+bool broadcasts_to(const Array& array, int ndim, const py::ssize_t* shape) {
+  if (array.ndim > ndim) return false;
+  for (int back = 1; back <= array.ndim; ++back) {
+    const int64_t size = size_at(array, back);
+    if (size != 1 && size != shape[ndim - back]) return false;
   }
-  const Array a = input(arguments[0]), b = input(arguments[1]);
-  const Array bias = input(arguments[2]), residual = input(arguments[3]);
-  require(a.ndim > 0 && b.ndim > 0, "operands need at least one axis");
-  const Types types = plain ? Types{a.dtype(), {}, {}, {}, {}, {}} : read_types(arguments[8], a, residual);
-  require(!plain || !residual || residual.type == a.type, "the residual has another type");
-  require(!plain || !bias || (is_float(bias.type) && b.ndim > 1), "the bias needs converting");
+  return true;
+}
 
+// Whether the result could be addressed, and its multiply-adds counted.
+bool is_feasible(int ndim, const py::ssize_t* shape, int64_t depth) {
+  double elements = 1;
+  bool empty = false;
+  for (int axis = 0; axis < ndim; ++axis) {
+    elements *= static_cast<double>(std::max<py::ssize_t>(shape[axis], 1));
+    empty |= shape[axis] == 0;
+  }
+  return elements < 0x1p50 && (empty || elements * (static_cast<double>(depth) + kElementWork) < 0x1p60);
+}
+
+// None if the shapes do not fit together, or `out` does not fit the result.
+py::object multiply(Arguments arguments, const Array& a, const Array& residual, const Types& types,
+                    DType type) {
+  const Array b = input(arguments[1]), bias = input(arguments[2]);
   ops::Matmul call;
   const bool has_rows = a.ndim > 1, has_columns = b.ndim > 1;
   const int b_depth = has_columns ? 2 : 1;
   call.m = size_at(a, 2);
   call.k = size_at(a, 1);
   call.n = has_columns ? size_at(b, 1) : 1;
-  require(size_at(b, b_depth) == call.k, "the inner sizes differ");
+  if (a.ndim == 0 || b.ndim == 0 || size_at(b, b_depth) != call.k) return decline();
+  if (bias && (!has_columns || bias.ndim != 1 || bias.shape[0] != call.n)) return decline();
   if (arguments[4] != Py_None) call.activation = read_activation(arguments[4]);
   call.alpha = read_real(arguments[5]);
   call.beta = read_real(arguments[6]);
   if (bias) call.bias = channel_vector(bias, call.n);
-  if (!plain) call.b_quantization = channel_quantization(types.scales, types.zero_points, b.type, call.n);
-  const DType type = plain ? a.type : read_dtype(types.dtype);
+  if (types.scales || types.zero_points) {
+    call.b_quantization = channel_quantization(types.scales, types.zero_points, b.type, call.n);
+  }
   check_types(a.type, b.type, bias ? bias.type : type, residual ? residual.type : type, type,
               call.activation);
 
@@ -78,15 +88,14 @@ py::object matmul(Arguments arguments) {
   int ndim = 0;
   for (int back = batch_axes + 2; back > 2; --back) {
     const int64_t first = size_at(a, back), second = size_at(b, back);
-    require(first == second || first == 1 || second == 1, "the batch axes do not broadcast");
+    if (first != second && first != 1 && second != 1) return decline();
     shape[ndim++] = first == 1 ? second : first;
   }
   if (has_rows) shape[ndim++] = call.m;
   if (has_columns) shape[ndim++] = call.n;
-  require(residual.ndim <= ndim, "the residual has too many axes");
-  for (int back = 1; back <= residual.ndim; ++back) {
-    const int64_t size = size_at(residual, back);
-    require(size == 1 || size == shape[ndim - back], "the residual does not broadcast to the result");
+  if (!broadcasts_to(residual, ndim, shape) || !is_feasible(ndim, shape, call.k) ||
+      !can_take_result(arguments[7], type, ndim, shape)) {
+    return decline();
   }
 
   Output output(arguments[7], types.dtype, ndim, shape, {&a, &b, &bias, &types.scales, &types.zero_points},
@@ -110,33 +119,57 @@ py::object matmul(Arguments arguments) {
                           call.residual.data ? stride_at(residual, ndim - axis) : 0, out.strides[axis]});
   }
   const double work = static_cast<double>(size) * (static_cast<double>(call.k) + kElementWork);
-  require(work < 0x1p60, "the product is too large");
   run_released(work, [&] { ops::matmul(call); });
   return output.finish();
 }
 
-namespace {
+bool is_plain_number(PyObject* object) {
+  if (PyFloat_Check(object)) return true;
+  if (!PyLong_Check(object)) return false;
+  int overflow = 0;
+  PyLong_AsLongLongAndOverflow(object, &overflow);
+  return !overflow;
+}
 
 // Set once, at import, and never freed.
 PyObject* general_matmul = nullptr;
 PyObject* one = nullptr;
 
-// Runs matmul(a, b) and matmul(a, b, out=out) on floats, and passes on the rest and whatever is refused.
+// Runs matmul(a, b) and matmul(a, b, out=out) on floats, and passes on the rest.
 PyObject* public_matmul(PyObject*, Arguments arguments, py::ssize_t count, PyObject* keywords) {
   const bool has_out = keywords && PyTuple_GET_SIZE(keywords) == 1 &&
                        PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "out") == 0;
   if (count == 2 && (!keywords || has_out)) {
     PyObject* const none = Py_None;
-    PyObject* const all[] = {
-        arguments[0], arguments[1], none, none, none, one, one, has_out ? arguments[2] : none, none};
-    PyObject* result = fastcall<matmul, 9>(nullptr, all, 9);
-    if (result || !PyErr_ExceptionMatches(PyExc_ValueError)) return result;
-    PyErr_Clear();
+    PyObject* const all[] = {arguments[0], arguments[1], none, none,
+                             none,         one,          one,  has_out ? arguments[2] : none};
+    PyObject* result = fastcall<try_matmul, 8>(nullptr, all, 8);
+    if (result != none) return result;
+    Py_DECREF(result);
   }
   return PyObject_Vectorcall(general_matmul, arguments, static_cast<size_t>(count), keywords);
 }
 
 }  // namespace
+
+py::object matmul(Arguments arguments) {
+  const Array a = input(arguments[0]), residual = input(arguments[3]);
+  const Types types = read_types(arguments[8], a, residual);
+  py::object result = multiply(arguments, a, residual, types, read_dtype(types.dtype));
+  require(!result.is_none(), "the operands do not fit together");
+  return result;
+}
+
+py::object try_matmul(Arguments arguments) {
+  const py::handle bias = arguments[2], addend = arguments[3];
+  if (!same_float_arrays(arguments[0], arguments[1]) || !(bias.is_none() || same_float_arrays(bias, bias)) ||
+      !(addend.is_none() || same_float_arrays(arguments[0], addend)) || !is_plain_number(arguments[5]) ||
+      !is_plain_number(arguments[6])) {
+    return decline();
+  }
+  const Array a = input(arguments[0]);
+  return multiply(arguments, a, input(addend), {a.dtype(), {}, {}, {}, {}, {}}, a.type);
+}
 
 py::object matmul_shortcut(Arguments arguments) {
   static PyMethodDef definition{"matmul",

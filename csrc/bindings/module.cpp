@@ -6,7 +6,7 @@ namespace uif::bindings {
 void bind_runtime(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
 void bind_tensor(pybind11::module_& module);
-void bind_hip(pybind11::module_& module);
+void bind_dlpack(pybind11::module_& module);
 }  // namespace uif::bindings
 
 PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
@@ -21,5 +21,5 @@ PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
   add("runtime", uif::bindings::bind_runtime);
   add("layers", uif::bindings::bind_layers);
   add("tensor", uif::bindings::bind_tensor);
-  add("hip", uif::bindings::bind_hip);
+  add("dlpack", uif::bindings::bind_dlpack);
 }

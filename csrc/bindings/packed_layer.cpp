@@ -126,8 +126,8 @@ void check_geometry(const Layer& layer, const ops::View& x, const ops::View& out
   }
 }
 
-bool fits(const Array& array, const Slot& slot, DType type) {
-  return array.type == type && has_shape(array, static_cast<int>(slot.shape.size()), slot.shape.data());
+bool fits(py::handle array, const Slot& slot, DType type) {
+  return is_array_of(array, type, static_cast<int>(slot.shape.size()), slot.shape.data());
 }
 
 }  // namespace
@@ -220,13 +220,18 @@ py::object plan_call(Arguments arguments) {
   return py::make_tuple(plan.algorithm, plan.detail, plan.reason, candidates);
 }
 
-py::object run_call(Arguments arguments) {
+py::object try_call(Arguments arguments) {
   const Call& call = unwrap<Call>(arguments[0]);
+  const auto rank = static_cast<int>(call.axes.size());
+  const py::ssize_t* shape = call.out.shape.data();
+  const bool residual_fits =
+      arguments[2] == Py_None || (call.residual && fits(arguments[2], call.out, call.residual->type));
+  if (!residual_fits || !fits(arguments[1], call.x, call.x.view.type) ||
+      !can_take_result(arguments[3], call.out.view.type, rank, shape)) {
+    return decline();
+  }
   const Array x = input(arguments[1]), residual = input(arguments[2]);
-  require(fits(x, call.x, call.x.view.type), "the input does not fit the prepared call");
-  require(!residual || (call.residual && fits(residual, call.out, call.residual->type)),
-          "the residual does not fit the prepared call");
-  Output output(arguments[3], call.dtype, x.ndim, call.out.shape.data(), {&x}, residual);
+  Output output(arguments[3], call.dtype, rank, shape, {&x}, residual);
   if (call.out.view.size() > 0) {
     const int64_t* axes = call.axes.data();
     const ops::LayerCall views{attach(call.x.view, x, axes),
@@ -240,6 +245,12 @@ py::object run_call(Arguments arguments) {
     run_released(call.work, [&] { call.layer->packed->run(views); });
   }
   return output.finish();
+}
+
+py::object run_call(Arguments arguments) {
+  py::object result = try_call(arguments);
+  require(!result.is_none(), "the operands do not fit the prepared call");
+  return result;
 }
 
 py::object run_chain(Arguments arguments) {
@@ -266,7 +277,7 @@ py::object run_chain(Arguments arguments) {
 
   const Call &first = unwrap<Call>(calls[0]), &last = unwrap<Call>(calls[count - 1]);
   const Array x = input(arguments[1]), residual = input(arguments[2]);
-  require(fits(x, first.x, DType::f32) && (!residual || fits(residual, last.out, DType::f32)),
+  require(fits(arguments[1], first.x, DType::f32) && (!residual || fits(arguments[2], last.out, DType::f32)),
           "the operands do not fit the prepared calls");
   const int64_t strip_bytes = read_integer(arguments[4]);
   require(strip_bytes >= 0 && strip_bytes < kLimit, "the strips' size is out of range");

@@ -44,7 +44,8 @@ __all__ = [
 # that NumPy has dropped.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._backends.hip import DeviceArray, DeviceError, devices
+    from ._backends.hip import DeviceError, devices
+    from ._backends.hip.array import DeviceArray
     from ._layers import (
         Clamp,
         Conv1d,
@@ -71,11 +72,16 @@ if TYPE_CHECKING:
         to_device,
     )
 else:
+    _HOMES = {
+        "DeviceArray": "._backends.hip.array",
+        "DeviceError": "._backends.hip",
+        "devices": "._backends.hip",
+    }
 
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        home = "._backends.hip" if name in ("DeviceArray", "DeviceError", "devices") else "._layers"
+        home = _HOMES.get(name, "._layers")
         value = globals()[name] = getattr(_import_module(home, __name__), name)
         return value
 

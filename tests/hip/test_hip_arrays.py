@@ -166,7 +166,11 @@ class Foreign:
 
     def __init__(self, resident, *, legacy=False, writable=True):
         self.resident, self.legacy, self.streams = resident, legacy, []
-        interface = {"data": (resident._address, not writable), "typestr": resident.dtype.str, "version": 3}
+        interface = {
+            "data": (resident._pointer(0).value, not writable),
+            "typestr": resident.dtype.str,
+            "version": 3,
+        }
         self.__array_interface__ = {**interface, "shape": resident.shape, "strides": resident.strides}
 
     def __dlpack_device__(self):

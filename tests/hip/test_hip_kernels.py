@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import uif_native as uif
+from uif_native._backends import select
 from uif_native._backends.hip import gpu as gpu_module
-from uif_native._backends.hip import launch, select
+from uif_native._backends.hip import launch
 
 FLOATS = [np.dtype("float32"), np.dtype("float16"), np.dtype(ml_dtypes.bfloat16)]
 each_type = pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("int8")], ids=str)
@@ -203,7 +204,7 @@ def test_offsets_past_32_bits(double, gpu, random):
     host = np.ndarray((9, 20), np.int8, region, strides=(2**29, 1))
     host[...] = draw(random, host.shape, np.int8)
     memory = gpu_module.Memory(host.ctypes.data)
-    far = uif.DeviceArray._over(select(gpu), memory, host.dtype, host.shape, host.strides)
+    far = uif.DeviceArray._over(select(gpu).gpu, memory, host.dtype, host.shape, host.strides)
     assert_array_equal(far.numpy(), host)
     assert_array_equal(uif.matmul(far, far.T, device=gpu).numpy(), wide(host) @ wide(host).T)
     assert_array_equal(uif.matmul(far.T, far, device=gpu).numpy(), wide(host).T @ wide(host))

@@ -209,6 +209,7 @@ def test_the_bindings_refuse_bad_arguments_by_themselves():
     layer = layers.make_layer(*layer_arguments)
     call_arguments = (layer, ones(4), None, (3, 4), (0, 0, 0), (2, 3), plain, (2, 4), plain, plain)
     call = layers.prepare_call(*call_arguments)
+    types = (plain[0], None, None, None, None, None)
     wrong = [
         *("x", -1, 2**70, (), (7, 7), (-1, -1, -1), (2**62,) * 3, ("clamp", 0), ones(), ones(9, 9, 9)),
         *(
@@ -221,7 +222,7 @@ def test_the_bindings_refuse_bad_arguments_by_themselves():
         ),
     ]
     for function, arguments, harmless in [
-        (layers.matmul, (A, B, ones(4), ones(2, 4), None, 1.0, 1.0, ones(2, 4), None), {3, 5, 6}),
+        (layers.matmul, (A, B, ones(4), ones(2, 4), None, 1.0, 1.0, ones(2, 4), types), {3, 5, 6}),
         (layers.make_layer, layer_arguments, {6, 8}),
         (layers.prepare_call, call_arguments, set()),
         (layers.run_call, (call, A, ones(2, 4), ones(2, 4)), {0}),
@@ -235,3 +236,28 @@ def test_the_bindings_refuse_bad_arguments_by_themselves():
             for value in wrong:
                 with pytest.raises(ValueError):
                     function(*arguments[:position], value, *arguments[position + 1 :])
+
+
+def test_the_native_shortcuts_decline_without_raising_or_writing():
+    plain = (np.dtype(np.float32), None)
+    layer = layers.make_layer(ones(4, 1, 1, 1, 3), None, None, 1, (1, 1, 1), (1, 1, 1), False, "auto", False)
+    call = layers.prepare_call(layer, None, None, (3, 4), (0, 0, 0), (2, 3), plain, (2, 4), plain, plain)
+    out, frozen = ones(2, 4), ones(2, 4)
+    frozen.flags.writeable = False
+    for function, arguments, operands, expected in [
+        (
+            layers.try_matmul,
+            (ones(2, 3), ones(3, 4), ones(4), ones(2, 4), None, 1, 1.0, out),
+            (0, 1, 2, 3, 5, 6, 7),
+            5,
+        ),
+        (layers.try_call, (call, ones(2, 3), ones(2, 4), out), (1, 2, 3), 4),
+    ]:
+        out[...] = -1
+        for position in operands:
+            for value in ("x", 2**70, [1.0], ones(9, 9, 9), np.ones((2, 4), complex), np.ones((2, 4), "i1")):
+                assert function(*arguments[:position], value, *arguments[position + 1 :]) is None
+        assert function(*arguments[:-1], frozen) is None
+        assert (out == -1).all()
+        assert function(*arguments) is out
+        assert (out == expected).all()

@@ -1,4 +1,4 @@
-"""What every layer does besides computing: ownership, plans, pickling and binding."""
+"""What every layer does besides computing: ownership, plans, pickling and reuse."""
 
 import copy
 import pickle
@@ -118,31 +118,26 @@ def test_measure_settles_on_one_algorithm(rng):
     assert len({layer(x).tobytes() for _ in range(5)}) == 1
 
 
-def test_a_bound_call_reads_its_buffers_afresh_and_fills_a_slice_in_place(rng, variant):
+def test_a_warm_layer_reads_its_buffers_afresh_and_fills_a_slice_in_place(rng, variant):
     features, weight = sample(rng, (1, 30, 30, 48)), sample(rng, (16, 32, 3, 3))
     x, out = features[..., :32], features[..., 32:]
     layer = uif.Conv2d(weight, padding=1, layout="NHWC", activation="relu")
-    for activate in (True, False):
-        run = layer._bind(x, out, out=out, activate=activate)
+    layer(x)
+    for _ in range(2):
         features[...] = sample(rng, features.shape)
         expected = convolve(x.transpose(0, 3, 1, 2), weight, padding=1).transpose(0, 2, 3, 1) + out
         tracemalloc.start()
-        run()
+        layer(x, residual=out, out=out)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert peak < out.nbytes / 4
-        assert_close(out, np.maximum(expected, 0) if activate else expected, tolerance=2e-5)
+        assert_close(out, np.maximum(expected, 0), tolerance=2e-5)
 
 
-def test_bound_quantized_calls(rng, variant):
+def test_a_quantized_residual_may_be_the_result(rng, variant):
     x = uif.Quantized(window(sample(rng, (5, 9), np.uint8)), 0.02, 100)
     weight = uif.Quantized(sample(rng, (7, 9), np.int8), 0.01, 3)
     out = uif.Quantized(sample(rng, (5, 7), np.int8), 0.1, -5)
-    layer, expected = uif.Linear(weight), wide(x) @ wide(weight).T + wide(out)
-    layer._bind(x, out, out=out)()
+    expected = wide(x) @ wide(weight).T + wide(out)
+    uif.Linear(weight)(x, residual=out, out=out)
     assert_requantized(out, expected, (0.1, -5, "int8"))
-    sums = np.zeros((5, 7), np.int32)
-    layer._bind(x, out=sums, raw_sums=True)()
-    assert_close(sums, (wide(x.values) - 100) @ (wide(weight.values) - 3).T, np.int32)
-    with pytest.raises(ValueError, match="converted"):
-        layer._bind(x, sums, out=out)

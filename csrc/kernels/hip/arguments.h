@@ -1,4 +1,4 @@
-// What the host passes to a kernel. python/uif_native/_hip/arguments.py mirrors these structures.
+// What the host passes to a kernel. python/uif_native/_backends/hip/arguments.py mirrors these structures.
 //
 // Every operation is a batch of (rows x depth) by (depth x columns) products. In a convolution a row is an
 // output position, a column is a filter, the depth runs over (tap, channel), and the batch over groups.

@@ -2,23 +2,55 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+from . import dlpack
 
 if TYPE_CHECKING:
-    from .protocol import Backend
+    from .protocol import Backend, DeviceBuffer
 
 _CHOICES = 'use "cpu", "auto", "hip", or "hip:" and a number'
+
+
+@functools.cache
+def _cpu() -> Backend:
+    from .cpu import BACKEND
+
+    return BACKEND
 
 
 def select(device: str) -> Backend:
     """The back end that a `device` argument names. "auto" is the first usable GPU, or else the CPU."""
     if not isinstance(device, str):
         raise TypeError(f"device={device!r} is not a string; {_CHOICES}")
-    if device.strip().lower() != "cpu":
-        from .hip import select as select_gpu
+    name = device.strip().lower()
+    if name == "cpu":
+        return _cpu()
+    if not (match := re.fullmatch("auto|hip(?::([0-9]{1,9}))?", name)):
+        raise ValueError(f"unknown device {device!r}; {_CHOICES}")
 
-        if (gpu := select_gpu(device)) is not None:
-            raise ValueError(f"models do not run on {gpu.name}; use device='cpu'")
-    from .cpu import BACKEND
+    from .hip.discovery import machine
+    from .hip.runtime import DeviceError
 
-    return BACKEND
+    try:
+        gpu = machine.open(int(match[1])) if match[1] else machine.first_usable()
+    except DeviceError:
+        if name == "auto":
+            return _cpu()
+        raise
+
+    from .hip.backend import HipBackend
+
+    return HipBackend(gpu)
+
+
+def adopt(value: Any) -> DeviceBuffer | None:
+    """`value` as a buffer, without a copy, if it lies on a device that has a back end."""
+    if dlpack.device_type(value) != dlpack.ROCM:
+        return None
+
+    from .hip import transfer
+
+    return transfer.adopt(value)

@@ -2,17 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from .._spec.layer import Layer
+from .._spec.plan import Plan
 from .._spec.steps import Block, Step
-from .._spec.types import DType, Shape
+from .._spec.types import Array, DType, Shape
 
-# A back end's own array, with a shape and a dtype. Nobody else may assume that it has an address.
+# A back end's own array, with a shape and a dtype: a NumPy array on the CPU, and elsewhere a DeviceBuffer.
 Buffer: TypeAlias = Any
 # A layer's weights, as `pack` left them. Steps carry this as their parameter "weights".
 Packed: TypeAlias = Any
+# Takes a layer's input, residual and `out` unchecked. Returns None if they need converting or explaining.
+Shortcut: TypeAlias = Callable[[Any, Any, Any], "Array | None"]
+
+
+class DeviceBuffer(ABC):
+    """An array outside the host's memory. Nobody but its back end may assume that it has an address."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> DType: ...
+
+    @property
+    @abstractmethod
+    def device(self) -> str:
+        """The name of its back end."""
+
+    @abstractmethod
+    def numpy(self) -> Array:
+        """Waits for the device, and copies the array to the host."""
 
 
 class Program(Protocol):
@@ -21,14 +48,45 @@ class Program(Protocol):
     def run(self, inputs: Sequence[Buffer]) -> Sequence[Buffer]: ...
 
 
+class Call(Protocol):
+    """One bound step of known sizes, which works on its caller's own arrays. Threads may share it too."""
+
+    def run(
+        self, inputs: Sequence[Buffer | Array | None], out: Buffer | Array | None = None
+    ) -> Buffer | Array:
+        """`out` may overlap the inputs. Without it, the result is a buffer only if an operand is one."""
+
+
+class LayerCall(Call, Protocol):
+    def plan(self) -> Plan: ...
+
+    @property
+    def shortcut(self) -> Shortcut | None: ...
+
+
 class Backend(Protocol):
     @property
     def name(self) -> str: ...
 
-    def supports(self, step: Step) -> bool: ...
+    def supports(self, step: Step) -> bool:
+        """Whether `bind` takes the step."""
 
     def pack(self, layer: Layer) -> Packed: ...
 
+    def unpack(self, packed: Packed, weights: Array) -> None:
+        """Writes the weights back, to an array of the shape and type that they came in."""
+
     def allocate(self, shape: Shape, dtype: DType) -> Buffer: ...
 
+    def upload(self, array: Array) -> Buffer: ...
+
+    def adopt(self, value: Any) -> DeviceBuffer | None:
+        """`value` as a buffer, without a copy, if it lies on a device of this kind."""
+
     def bind(self, block: Block) -> Program: ...
+
+    # The array interface binds one step at a time, and has checked its shapes and types.
+
+    def bind_layer(self, step: Step) -> LayerCall: ...
+
+    def bind_matmul(self, step: Step) -> Call: ...

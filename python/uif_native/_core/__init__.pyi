@@ -1,4 +1,4 @@
-from . import hip as hip
+from . import dlpack as dlpack
 from . import layers as layers
 from . import runtime as runtime
 from . import tensor as tensor

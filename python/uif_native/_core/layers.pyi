@@ -1,4 +1,7 @@
-"""Each function checks what memory safety needs, and raises a terse ValueError before it writes anything."""
+"""Each function checks what memory safety needs, and raises a terse ValueError before it writes anything.
+
+Those named `try_` return None instead where a user's operands need converting or explaining.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -26,9 +29,22 @@ def matmul(
     alpha: object,
     beta: object,
     out: object,
-    types: _Types | None,  # None: a, b, the residual and the result share one floating-point type
+    types: _Types,
     /,
 ) -> _Array: ...
+
+# For arrays where a, b, the residual and the result share one floating-point type.
+def try_matmul(
+    a: object,
+    b: object,
+    bias: object,
+    residual: object,
+    activation: _Activation,
+    alpha: object,
+    beta: object,
+    out: object,
+    /,
+) -> _Array | None: ...
 def matmul_shortcut(general: Callable[..., Any], doc: str, /) -> Callable[..., Any]: ...
 def make_layer(
     weights: _Array,  # (O, D, H, W, I / groups), or (I, D, H, W, O / groups) when transposed
@@ -60,6 +76,7 @@ def prepare_call(
 # The algorithm, its detail, the reason, and each candidate's cycles.
 def plan_call(call: CapsuleType, /) -> tuple[str, str, str, list[tuple[str, float]]]: ...
 def run_call(call: CapsuleType, x: object, residual: object, out: object, /) -> _Array: ...
+def try_call(call: CapsuleType, x: object, residual: object, out: object, /) -> _Array | None: ...
 
 # Each call reads the one before, on float32 images. Returns one thread's nanoseconds in each.
 def run_chain(
@@ -69,4 +86,3 @@ def copy(
     x: _Array, out: _Array, x_quantization: _Quantization, out_quantization: _Quantization, /
 ) -> _Array: ...
 def empty(shape: _Sizes, dtype: np.dtype[Any], /) -> _Array: ...
-def relabel_bfloat16(capsule: object, /) -> bool: ...

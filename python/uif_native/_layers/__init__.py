@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .._spec.plan import Plan
 from .activations import Clamp, HardSigmoid, LeakyReLU
 from .convolutions import (
     Conv1d,
@@ -17,10 +18,9 @@ from .convolutions import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from .gpu import to_device
+from .devices import to_device
 from .linear import Linear
 from .padding import pad
-from .plan import Plan
 from .products import gemm, matmul, with_shortcut
 from .quantization import Quantized, quantize
 

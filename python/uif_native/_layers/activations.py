@@ -4,17 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import astuple, dataclass, fields
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
+from .._spec.activation import KINDS, NO_ACTIVATION, RELU, Activation
 from .arguments import choice, quote, real
-
-
-class Activation(NamedTuple):
-    """As the kernels take it; see csrc/kernels/types.h."""
-
-    kind: str
-    alpha: float = 0.0
-    beta: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,27 +54,26 @@ class HardSigmoid(_Parametric):
 
 ActivationLike: TypeAlias = str | Clamp | LeakyReLU | HardSigmoid | None
 
+_WITH_PARAMETERS = ("clamp", "leaky_relu", "hardsigmoid")
 _NAMED = {
-    "relu": Activation("clamp", 0.0, math.inf),
+    "relu": RELU,
     "relu6": Activation("clamp", 0.0, 6.0),
     "hardsigmoid": Activation("hardsigmoid", 1 / 6, 0.5),
-    **{name: Activation(name) for name in ("sigmoid", "silu", "hardswish", "gelu", "gelu_tanh", "tanh")},
+    **{name: Activation(name) for name in KINDS if name not in ("none", *_WITH_PARAMETERS)},
 }
 
 
-def read_activation(value: object) -> Activation | None:
+def read_activation(value: object) -> Activation:
     if isinstance(value, str):
         return _NAMED.get(value) or _NAMED[choice(value, "activation", _NAMED)]
     if value is None:
-        return None
+        return NO_ACTIVATION
     if isinstance(value, Clamp):
         return Activation("clamp", value.min, value.max)
     if isinstance(value, LeakyReLU):
         return Activation("leaky_relu", value.negative_slope)
     if isinstance(value, HardSigmoid):
         return Activation("hardsigmoid", value.alpha, value.beta)
-    if isinstance(value, Activation):
-        return None if value.kind == "none" else value
     raise TypeError(
         f"activation must be None, a name ({', '.join(map(repr, _NAMED))}), or a Clamp(...), LeakyReLU(...) "
         f"or HardSigmoid(...), not {quote(value)}"

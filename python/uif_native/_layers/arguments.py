@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 PICKLE_FORMAT = 1
+MAX_SIZE = 2**39  # of a layer's axes and weights, so that no offset overflows
 
 
 def quote(value: object) -> str:

@@ -1,43 +1,22 @@
-"""Element types, and the ways in which users' data becomes arrays."""
+"""The ways in which users' data becomes arrays."""
 
 from __future__ import annotations
 
 import math
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from .. import _extras
-from .._backends import hip as _hip
+from .. import _backends, _extras
+from .._backends import dlpack
+from .._backends.protocol import DeviceBuffer
+from .._core import dlpack as capsules
 from .._core import layers
+from .._spec.types import FLOAT32, Array, DType, Shape, is_float, native_order
 from .arguments import quote
 
-Array: TypeAlias = NDArray[Any]
-DType: TypeAlias = "np.dtype[Any]"
-Shape: TypeAlias = tuple[int, ...]
-
-FLOAT32, FLOAT64, INT32 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int32)
-_FLOATS = frozenset((np.float32, np.float64, np.float16))
-_HOST_DEVICES = (1, 3, 11)  # DLPack's kDLCPU, kDLCUDAHost and kDLROCMHost
 _MAX_BYTES = 2**47  # No machine can address more.
-
-
-def is_float(dtype: DType) -> bool:
-    return dtype.type in _FLOATS or dtype.type.__name__ == "bfloat16"
-
-
-def is_8bit(dtype: DType) -> bool:
-    return dtype.type is np.int8 or dtype.type is np.uint8
-
-
-def is_integer(dtype: DType) -> bool:
-    return dtype.kind in "iub"
-
-
-def native_order(dtype: DType) -> DType:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def bfloat16() -> DType:
@@ -64,7 +43,7 @@ class _Exporter:
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._tensor.__dlpack__(**options)
-        self.was_bfloat16 = layers.relabel_bfloat16(capsule)
+        self.was_bfloat16 = capsules.relabel_bfloat16(capsule)
         return capsule
 
     def __dlpack_device__(self) -> Any:
@@ -72,8 +51,8 @@ class _Exporter:
 
 
 def _from_dlpack(tensor: Any, name: str) -> Array:
-    if tensor.__dlpack_device__()[0] not in _HOST_DEVICES:
-        if isinstance(tensor, _hip.DeviceArray):
+    if dlpack.device_type(tensor) not in dlpack.HOST_DEVICES:
+        if isinstance(tensor, DeviceBuffer):
             raise TypeError(
                 f"{name} is on {tensor.device}, and this call is on the CPU: copy it back with .numpy(), or "
                 f"pass device={tensor.device!r} to a product, a convolution or a layer"
@@ -113,11 +92,11 @@ def as_array(value: Any, name: str) -> Array:
 
 def as_any_array(value: Any, name: str) -> Any:
     """The same, except that an array on an AMD GPU stays there."""
-    adopted = None if type(value) is np.ndarray else _hip.adopt(value)
+    adopted = None if type(value) is np.ndarray else _backends.adopt(value)
     return as_array(value, name) if adopted is None else adopted
 
 
-def on_host(array: Array | _hip.DeviceArray) -> Array:
+def on_host(array: Array | DeviceBuffer) -> Array:
     return array if isinstance(array, np.ndarray) else array.numpy()
 
 

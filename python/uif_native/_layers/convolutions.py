@@ -5,8 +5,8 @@ from __future__ import annotations
 from numpy.typing import ArrayLike
 
 from .activations import ActivationLike
-from .convolution import Convolution
-from .geometry import Padding, Sizes
+from .conv_base import Convolution
+from .conv_options import Padding, Sizes
 from .operands import Operand, Out, Requantize, Result
 
 # fmt: off

@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core import layers
+from .._spec.encoding import along
+from .._spec.types import Array, DType, Shape, is_8bit, is_float, is_integer, native_order
+from .._spec.window import Pairs
 from . import arrays, operands
 from .arguments import integer, is_sequence, quote, real
-from .arrays import Array, DType, Shape
-from .geometry import Pairs
-from .quantization import Quantized, along
+from .quantization import Quantized
 
 
 def _read_widths(value: Any, shape: Shape) -> Pairs:
@@ -36,7 +37,7 @@ def _read_widths(value: Any, shape: Shape) -> Pairs:
 
 def _read_fill(value: Any, dtype: DType) -> Any:
     number = real(value, "value")
-    if not arrays.is_integer(dtype):
+    if not is_integer(dtype):
         return number
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if not number.is_integer() or not low <= int(value) <= high:
@@ -46,10 +47,10 @@ def _read_fill(value: Any, dtype: DType) -> Any:
 
 def _padded(array: Array, widths: Pairs, fill: Any) -> Array:
     """`fill` is a number, or broadcasts to the result."""
-    dtype = arrays.native_order(array.dtype)
+    dtype = native_order(array.dtype)
     shape = tuple(size + sum(pair) for size, pair in zip(array.shape, widths, strict=True))
     arrays.check_size(shape, dtype)
-    is_native = arrays.is_float(dtype) or arrays.is_8bit(dtype)
+    is_native = is_float(dtype) or is_8bit(dtype)
     result = arrays.empty(shape, dtype) if is_native else np.empty(shape, dtype)
     fills = np.broadcast_to(np.asarray(fill).astype(dtype), shape)
     inside: tuple[Any, ...] = ()
@@ -74,8 +75,8 @@ def pad(x: ArrayLike | Quantized, pad_width: ArrayLike, value: float | None = No
     The border is zero, or a `Quantized`'s zero point, unless `value` is given. For a `Quantized`, `value` is
     the integer to store, and new indices along its `axis` get a scale of 1 and a zero point of 0.
     """
-    array, (dtype, scale, zero_point, axis) = operands.read_operand(x, "x", None)
-    if not (arrays.is_float(dtype) or arrays.is_integer(dtype)):
+    array, (dtype, scale, zero_point, axis) = operands.read_operand(x, "x")
+    if not (is_float(dtype) or is_integer(dtype)):
         raise TypeError(f"x must hold real numbers, not {dtype}")
     widths = _read_widths(pad_width, array.shape)
     fill = zero_point if value is None else _read_fill(value, dtype)

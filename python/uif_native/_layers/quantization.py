@@ -3,44 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._core import layers
+from .._spec.encoding import Encoding, along, dequantize
+from .._spec.types import FLOAT32, INT32, Array, DType, Shape, is_8bit, is_float, is_integer
 from . import arrays
 from .arguments import PICKLE_FORMAT, axis_index, is_sequence, pickled_fields, quote, real
-from .arrays import FLOAT32, INT32, Array, DType, Shape
 
 _SMALLEST_SCALE, _LARGEST_SCALE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
-
-
-class Encoding(NamedTuple):
-    """How an array's elements stand for numbers. Without an axis it is hashable."""
-
-    dtype: DType
-    scale: Any = None  # None for plain numbers, else a float, or a float32 vector along `axis`
-    zero_point: Any = 0  # an int, or an int32 vector
-    axis: int | None = None
-
-    @property
-    def quantized(self) -> bool:
-        return self.scale is not None
-
-    @property
-    def parameters(self) -> tuple[float, int] | None:
-        return None if self.scale is None else (self.scale, self.zero_point)
-
-    def by_channel(self, channels: int) -> tuple[Array | None, Array | None]:
-        """Scales and zero points for `channels` channels, repeated for each group if there are fewer."""
-        if self.scale is None:
-            return None, None
-        if self.axis is None:
-            return np.full(channels, self.scale, FLOAT32), np.full(channels, self.zero_point, INT32)
-        if len(self.scale) == channels:
-            return self.scale, self.zero_point
-        return np.resize(self.scale, channels), np.resize(self.zero_point, channels)
 
 
 def limits(dtype: DType) -> tuple[int, int]:
@@ -50,7 +24,7 @@ def limits(dtype: DType) -> tuple[int, int]:
 
 def _read_8bit_dtype(value: DTypeLike, name: str) -> DType:
     dtype = arrays.as_dtype(value, name)
-    if not arrays.is_8bit(dtype):
+    if not is_8bit(dtype):
         raise TypeError(f'{name} must be "int8" or "uint8", not {dtype}')
     return dtype
 
@@ -58,7 +32,7 @@ def _read_8bit_dtype(value: DTypeLike, name: str) -> DType:
 def _read_parameter(value: Any, name: str, shape: Shape, axis: int | None) -> Array:
     """A scale or a zero point: one value, or one for each index along `axis`."""
     array = arrays.as_array(real(value, name) if type(value) is int else value, name)
-    if array.dtype.kind not in "iu" and not arrays.is_float(array.dtype):
+    if array.dtype.kind not in "iu" and not is_float(array.dtype):
         raise TypeError(f"{name} must be a real number or a vector of them, not {quote(value)}")
     if axis is None:
         if array.size != 1:
@@ -123,11 +97,6 @@ def read_requantize(value: Any) -> Encoding | None:
     return _read_encoding(_read_8bit_dtype(value[2], "requantize's dtype"), value[0], value[1], (), None)
 
 
-def along(vector: Array, axis: int, ndim: int) -> Array:
-    """A view that broadcasts along `axis`."""
-    return vector.reshape((-1,) + (1,) * (ndim - 1 - axis))
-
-
 class Quantized:
     """int8 or uint8 `values` that stand for ``(values - zero_point) * scale``.
 
@@ -142,7 +111,7 @@ class Quantized:
         self, values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
     ) -> None:
         array = arrays.as_any_array(values, "values")
-        if not arrays.is_8bit(array.dtype):
+        if not is_8bit(array.dtype):
             raise TypeError(
                 f"values must be int8 or uint8, not {array.dtype}: use uif.quantize() for real numbers, or "
                 ".astype() for integers that fit"
@@ -179,16 +148,8 @@ class Quantized:
 
     def dequantize(self) -> Array:
         """The numbers that the values stand for, in float32."""
-        values, encoding = arrays.on_host(self._values), self._encoding
-        result = arrays.empty(values.shape, FLOAT32)
-        if encoding.axis is None:
-            return layers.copy(values, result, encoding.parameters, None)
-        np.subtract(
-            values, along(encoding.zero_point.astype(FLOAT32), encoding.axis, values.ndim), out=result
-        )
-        with np.errstate(over="ignore", under="ignore"):
-            result *= along(encoding.scale, encoding.axis, values.ndim)
-        return result
+        arrays.check_size(self.shape, FLOAT32)
+        return dequantize(arrays.on_host(self._values), self._encoding)
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError("an array is needed here, not a Quantized: use its .dequantize() or its .values")
@@ -268,7 +229,7 @@ def quantize(
     """
     target = _read_8bit_dtype(dtype, "dtype")
     array = arrays.as_array(x, "x")
-    if not (arrays.is_float(array.dtype) or arrays.is_integer(array.dtype)):
+    if not (is_float(array.dtype) or is_integer(array.dtype)):
         raise TypeError(f"x must hold real numbers, not {array.dtype}")
     shape = array.shape
     if axis is not None:

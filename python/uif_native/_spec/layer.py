@@ -10,6 +10,14 @@ from .types import Shape
 from .window import Window
 
 
+class Placement(NamedTuple):
+    """How an input of one shape meets a layer."""
+
+    shape: Shape  # of the result
+    image: Shape  # its spatial sizes
+    padding_before: Shape  # when transposed, what is cut from the start of the result
+
+
 class Geometry(NamedTuple):
     """All that decides the shape of a layer's result. Without spatial axes, it is a linear layer."""
 
@@ -20,14 +28,40 @@ class Geometry(NamedTuple):
     transposed: bool = False
     output_padding: Shape = ()
 
+    def place(self, shape: Shape, channels_last: bool = False) -> Placement:
+        """For an input of (N, C, *spatial), or (N, *spatial, C), whose batch axis may be left out.
+
+        The caller checks its rank and channels, and that no spatial size of the result is below 1.
+        """
+        rank = len(self.window.kernel)
+        if not rank:
+            return Placement((*shape[:-1], self.out_channels), (), ())
+        batch, image = shape[: -rank - 1], shape[-rank - 1 : -1] if channels_last else shape[-rank:]
+        before, output = zip(*map(self._place_axis, range(rank), image), strict=True)
+        channels = (self.out_channels,)
+        return Placement(batch + (output + channels if channels_last else channels + output), output, before)
+
+    def _place_axis(self, axis: int, size: int) -> tuple[int, int]:
+        """The padding before the axis, and the output's size."""
+        kernel, strides, dilations, padding = self.window
+        stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
+        uncropped = (size - 1) * stride + span + (self.output_padding[axis] if self.output_padding else 0)
+        if not isinstance(padding, str):
+            before, after = padding[axis]
+            if self.transposed:
+                return before, uncropped - before - after
+            return before, (size + before + after - span) // stride + 1
+        output = size * stride if self.transposed else -(-size // stride)
+        total = max(uncropped - output if self.transposed else (output - 1) * stride + span - size, 0)
+        return (total + (padding == "same_lower")) // 2, output
+
 
 class Layer(NamedTuple):
     """What a back end packs. Steps with different epilogues may share one."""
 
     geometry: Geometry
-    weights: (
-        Any  # (out, in / groups, *kernel), with any strides; when transposed, (in, out / groups, *kernel)
-    )
+    # (out, in / groups, *kernel), with any strides; when transposed, (in, out / groups, *kernel).
+    weights: Any
     encoding: Encoding  # of the weights; its vectors follow the output channels
     algorithm: str = "auto"
     single_use: bool = False

@@ -22,8 +22,23 @@ class CpuBackend:
     def pack(self, layer: Layer) -> Packed:
         return calls.pack(layer)
 
+    def unpack(self, packed: Packed, weights: Array) -> None:
+        calls.unpack(packed, weights)
+
     def allocate(self, shape: Shape, dtype: DType) -> Array:
         return layers.empty(shape, dtype)
+
+    def upload(self, array: Array) -> Array:
+        return array
+
+    def adopt(self, value: object) -> None:
+        return None
+
+    def bind_layer(self, step: Step) -> calls.CpuLayerCall:
+        return calls.CpuLayerCall(step)
+
+    def bind_matmul(self, step: Step) -> calls.CpuProductCall:
+        return calls.CpuProductCall(step)
 
 
 BACKEND = CpuBackend()

@@ -4,18 +4,6 @@ from ctypes import Structure, c_float, c_int32, c_int64, c_uint32, c_void_p
 
 GROUP_SIZE = 256
 TYPES = ("float32", "float16", "bfloat16", "int32", "int8", "uint8")
-ACTIVATIONS = (
-    "none",
-    "clamp",
-    "leaky_relu",
-    "sigmoid",
-    "silu",
-    "hardsigmoid",
-    "hardswish",
-    "gelu",
-    "gelu_tanh",
-    "tanh",
-)
 
 
 class Problem(Structure):

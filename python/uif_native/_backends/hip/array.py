@@ -5,26 +5,17 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from ctypes import c_void_p
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._core import hip as capsules
+from .. import dlpack
+from ..protocol import DeviceBuffer
 from . import launch
 from .arguments import TYPES
-from .gpu import Gpu, Memory
-
-DLPACK_CPU, DLPACK_ROCM = 1, 10
-DLPACK_READ_ONLY, DLPACK_COPIED = 1, 2
-DLPACK_TYPES = {
-    "float32": (2, 32),
-    "float16": (2, 16),
-    "bfloat16": (4, 16),
-    "int32": (0, 32),
-    "int8": (0, 8),
-    "uint8": (1, 8),
-}
+from .gpu import Gpu, Layout, Memory
 
 
 def check_type(dtype: np.dtype[Any]) -> None:
@@ -39,17 +30,17 @@ def dense_steps(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-class DeviceArray:
+class DeviceArray(DeviceBuffer):
     """An array on a GPU, from `to_device` or from an operation that was given one.
 
     It has no arithmetic of its own. `numpy()` copies it back, and other libraries share it through DLPack.
     """
 
     __module__ = "uif_native"
-    __slots__ = ("_address", "_dtype", "_gpu", "_memory", "_read_only", "_shape", "_steps")
+    __slots__ = ("_dtype", "_gpu", "_memory", "_offset", "_read_only", "_shape", "_steps")
     _gpu: Gpu
     _memory: Memory
-    _address: int
+    _offset: int  # into the memory, in bytes
     _dtype: np.dtype[Any]
     _shape: tuple[int, ...]
     _steps: tuple[int, ...]  # strides, in elements
@@ -69,7 +60,7 @@ class DeviceArray:
         read_only: bool = False,
     ) -> DeviceArray:
         self = object.__new__(cls)
-        self._gpu, self._memory, self._address, self._dtype = gpu, memory, memory.address, dtype
+        self._gpu, self._memory, self._offset, self._dtype = gpu, memory, 0, dtype
         self._shape, self._steps, self._read_only = tuple(shape), tuple(steps), read_only
         return self
 
@@ -82,8 +73,12 @@ class DeviceArray:
 
     def _view(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> DeviceArray:
         view = self._over(self._gpu, self._memory, self._dtype, shape, steps, self._read_only)
-        view._address = self._address + (offset * self._dtype.itemsize if view.size else 0)
+        view._offset = self._offset + (offset * self._dtype.itemsize if view.size else 0)
         return view
+
+    def _pointer(self, offset: int) -> c_void_p:
+        """To the element so many steps past the first."""
+        return self._memory.pointer(self._offset + offset * self._dtype.itemsize)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -156,7 +151,7 @@ class DeviceArray:
         """Waits for the GPU, and copies the array to a new NumPy array."""
         source, result = self._contiguous(), np.empty(self._shape, self._dtype)
         if result.size:
-            self._gpu.read(result.ctypes.data, source._address, result.nbytes)
+            self._gpu.read(result.ctypes, source._memory, source._offset, result.nbytes)
         return result
 
     def _stand_in(self) -> NDArray[Any]:
@@ -184,17 +179,21 @@ class DeviceArray:
         launch.copy(self, copy)
         return copy
 
+    def _distance(self, other: DeviceArray) -> int:
+        """In bytes, from this array's first element to the other's."""
+        return self._memory.distance(other._memory) + other._offset - self._offset
+
     def _overlaps(self, other: DeviceArray) -> bool:
         def span(array: DeviceArray) -> tuple[int, int]:
             reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
-            low = array._address + sum(reach for reach in reaches if reach < 0)
+            low = self._distance(array) + sum(reach for reach in reaches if reach < 0)
             return low, low + sum(map(abs, reaches)) + array.dtype.itemsize
 
         (low, high), (other_low, other_high) = span(self), span(other)
         return low < other_high and other_low < high
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return DLPACK_ROCM, self._gpu.index
+        return dlpack.ROCM, self._gpu.index
 
     def __dlpack__(
         self,
@@ -207,7 +206,7 @@ class DeviceArray:
         self._gpu.runtime.check_process()
         versioned = max_version is not None and max_version[0] >= 1
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            if dl_device[0] != DLPACK_CPU or copy is False:
+            if dl_device[0] != dlpack.CPU or copy is False:
                 raise BufferError(
                     f"an array on {self.device} cannot be shared with DLPack device {dl_device}"
                 )
@@ -222,17 +221,11 @@ class DeviceArray:
         array = self._copy() if copy or must_copy else self
         if stream is not None and stream > 2:  # the default stream is our own, and so already in order
             self._gpu.make_stream_wait(stream)
-        array._memory.reusable_size.clear()
-        flags = DLPACK_READ_ONLY * array._read_only + DLPACK_COPIED * (array is not self)
-        return capsules.to_capsule(
-            array._memory,
-            array._address if array.size else 0,
-            self._gpu.index,
-            *DLPACK_TYPES[self._dtype.name],
-            array._shape,
-            array._steps,
-            flags if versioned else None,
+        flags = dlpack.READ_ONLY * array._read_only + dlpack.COPIED * (array is not self)
+        layout = Layout(
+            *dlpack.TYPES[self._dtype.name], array._shape, array._steps, flags if versioned else None
         )
+        return self._gpu.lend(array._memory, array._offset, layout)
 
     def __array__(self, *arguments: object, **options: object) -> NoReturn:
         raise TypeError(

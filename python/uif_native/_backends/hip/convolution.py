@@ -5,23 +5,13 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..._spec.layer import Geometry, Placement
 from . import launch
 from .arguments import Window
 from .array import DeviceArray
 from .gpu import Gpu
 from .launch import Operand, padded
-from .operation import Epilogue, Operation, Weights
-from .transfer import Array
-
-
-class Geometry(NamedTuple):
-    stride: Sequence[int]
-    dilation: Sequence[int]
-    padding_before: Sequence[int]
-    output_size: Sequence[int]
-    groups: int
-    channels_last: bool
-    transposed: bool = False
+from .operation import Operation
 
 
 class Sweep(NamedTuple):
@@ -61,27 +51,17 @@ def _phases(stride: int, dilation: int, padding: int, outputs: int, taps: int) -
         )
 
 
-def convolve(
-    gpu: Gpu,
-    x: Array,
-    weight: Array | Weights,
-    geometry: Geometry,
-    epilogue: Epilogue,
-    out: Array | None = None,
-) -> Array:
-    """`x` has a batch axis. `weight` is (out, in / groups, *kernel); transposed, (in, out / groups, ...)."""
-    stride, dilation, padding, size, groups, channels_last, transposed = geometry
-    first, second, *kernel = (weight.array if isinstance(weight, Weights) else weight).shape
-    channels = second * groups if transposed else first
-    shape = (x.shape[0], *size, channels) if channels_last else (x.shape[0], channels, *size)
-    operation = Operation(gpu, x, weight, epilogue, shape, channels, out)
-    if not operation.result.size:
-        return operation.finish()
-
+def convolve(operation: Operation, geometry: Geometry, placement: Placement, channels_last: bool) -> None:
+    """The shapes have been checked, and the result is not empty."""
+    kernel, stride, dilation, _ = geometry.window
+    groups, transposed = geometry.groups, geometry.transposed
+    size, padding = placement.image, placement.padding_before
     spatial = range(3, 3 + len(size))
 
     def by_group(array: DeviceArray) -> DeviceArray:
         """As (group, image, *position, channel)."""
+        if array.ndim == len(size) + 1:
+            array = array[None]
         if channels_last:
             array = array.transpose(0, -1, *range(1, array.ndim - 1))
         return array._split(1, groups).transpose(1, 0, *spatial, 2)
@@ -100,7 +80,6 @@ def convolve(
         outputs = (..., *(axis.outputs for axis in sweep), slice(None))
         taps = filters[(..., *(axis.taps for axis in sweep), slice(None))]._contiguous()
         _run(operation, sweep, source, taps, result[outputs], None if residual is None else residual[outputs])
-    return operation.finish()
 
 
 def _window(sweep: Sequence[Sweep], x: DeviceArray, filters: DeviceArray, result: DeviceArray) -> Window:

@@ -1,7 +1,6 @@
 """Which GPUs there are and which are usable. Each is found, loaded and checked once, when first asked for."""
 
 import os
-import re
 import sys
 import threading
 from pathlib import Path
@@ -114,26 +113,6 @@ def _prepare(gpu: Gpu) -> None:
 machine = Machine()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=machine.reset_lock)
-
-
-def select(device: object) -> Gpu | None:
-    """The GPU that a `device` argument names, or None for the CPU."""
-    choices = 'use "cpu", "auto", "hip", or "hip:" and a number'
-    if not isinstance(device, str):
-        raise TypeError(f"device={device!r} is not a string; {choices}")
-    name = device.strip().lower()
-    if name == "cpu":
-        return None
-    if name == "hip":
-        return machine.first_usable()
-    if name == "auto":
-        try:
-            return machine.first_usable()
-        except DeviceError:
-            return None
-    if numbered := re.fullmatch("hip:([0-9]{1,9})", name):
-        return machine.open(int(numbered[1]))
-    raise ValueError(f"unknown device {device!r}; {choices}")
 
 
 def devices() -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """One GPU: its code object, its memory and its launches.
 
-All work goes to the device's default stream, so it runs in the order in which it was asked for.
+All work goes to the device's default stream, so it runs in the order in which it was asked for. Only this
+module knows an address on the device.
 """
 
 import ctypes
@@ -8,7 +9,9 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from ctypes import Structure, byref, c_int, c_size_t, c_void_p
+from typing import NamedTuple
 
+from ..._core import dlpack as capsules
 from .arguments import GROUP_SIZE, Problem
 from .runtime import CONSTANTS, DeviceError, DeviceMemoryError, Runtime
 
@@ -23,9 +26,30 @@ class Memory:
     """Keeps device memory alive, whether ours or borrowed."""
 
     def __init__(self, address: int) -> None:
-        self.address = address
+        self._address = address
         # Emptied once another library has seen the memory, since its streams may outlast its last reference.
-        self.reusable_size: list[int] = []
+        self._reusable_size: list[int] = []
+
+    def pointer(self, offset: int = 0) -> c_void_p:
+        """For a kernel's arguments. Offsets count bytes."""
+        return c_void_p(self._address + offset)
+
+    def distance(self, other: "Memory") -> int:
+        """From this block's start to the other's. Borrowed blocks may overlap any."""
+        return other._address - self._address
+
+    def is_aligned(self, size: int) -> bool:
+        return self._address % size == 0
+
+
+class Layout(NamedTuple):
+    """What DLPack says of a tensor, besides where it is."""
+
+    type_code: int
+    bits: int
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]  # strides, in elements; empty for a dense tensor from another library
+    flags: int | None  # None asks for the capsule of DLPack before 1.0
 
 
 class Gpu:
@@ -74,15 +98,24 @@ class Gpu:
         self.runtime.check_process()
         size = max(size, 4)  # kernels may read the first element even of an empty array
         memory = Memory(self._take_spare(size) or self._allocate_new(size))
-        memory.reusable_size.append(size)
-        weakref.finalize(memory, self._release, memory.address, memory.reusable_size).atexit = False
+        memory._reusable_size.append(size)
+        weakref.finalize(memory, self._release, memory._address, memory._reusable_size).atexit = False
         return memory
 
-    def borrow(self, address: int, owner: object) -> Memory:
-        """Holds another library's memory until our last kernel has finished with it."""
+    def borrow(self, capsule: object) -> tuple[Memory, Layout]:
+        """Holds another library's tensor until our last kernel has finished with it."""
+        owner, address, index, type_code, bits, shape, steps, flags = capsules.from_capsule(capsule)
+        if index != self.index:
+            raise BufferError(f"the tensor claimed to be on {self.name}, but its capsule says hip:{index}")
         memory = Memory(address)
         weakref.finalize(memory, self._give_back, owner).atexit = False
-        return memory
+        return memory, Layout(type_code, bits, shape, steps or (), flags)
+
+    def lend(self, memory: Memory, offset: int, layout: Layout) -> object:
+        """A DLPack capsule, which keeps the memory alive."""
+        memory._reusable_size.clear()
+        address = 0 if 0 in layout.shape else memory._address + offset
+        return capsules.to_capsule(memory, address, self.index, *layout)
 
     def _take_spare(self, size: int) -> int | None:
         for block in self._spare[::-1]:
@@ -129,14 +162,15 @@ class Gpu:
         with suppress(DeviceError):
             self.synchronize()
 
-    def write(self, address: int, source: bytes | int, size: int) -> None:
+    def write(self, memory: Memory, source: object, size: int) -> None:
+        """Here and in `read`, the host's side is whatever ctypes takes for a pointer."""
         kind = CONSTANTS["hipMemcpyHostToDevice"]
-        self._call("copying to memory", "hipMemcpy", address, source, size, kind)
+        self._call("copying to memory", "hipMemcpy", memory.pointer(), source, size, kind)
 
-    def read(self, target: int, address: int, size: int) -> None:
+    def read(self, target: object, memory: Memory, offset: int, size: int) -> None:
         """Waits for the kernels before it, and so reports their faults."""
-        kind = CONSTANTS["hipMemcpyDeviceToHost"]
-        self._call("running kernels or reading their result", "hipMemcpy", target, address, size, kind)
+        source, kind = memory.pointer(offset), CONSTANTS["hipMemcpyDeviceToHost"]
+        self._call("running kernels or reading their result", "hipMemcpy", target, source, size, kind)
 
     def synchronize(self) -> None:
         self._call("running kernels", "hipStreamSynchronize", None)

@@ -36,15 +36,15 @@ def check(gpu: Gpu) -> None:
         memory = [gpu.allocate(len(data)) for data in operands]
         views = []
         for block, data in zip(memory, operands, strict=True):
-            gpu.write(block.address, data, len(data))
-            views.append(View(block.address, (0, 0), (0, 0, 0, DEPTH), 1, TYPES.index(name)))
+            gpu.write(block, data, len(data))
+            views.append(View(block.pointer(), (0, 0), (0, 0, 0, DEPTH), 1, TYPES.index(name)))
         result = gpu.allocate(size)
-        views += [View(result.address, (0, 0), (0, 0, 0, COLUMNS), 1, TYPES.index("float32")), View()]
+        views += [View(result.pointer(), (0, 0), (0, 0, 0, COLUMNS), 1, TYPES.index("float32")), View()]
 
         for kernel, window in ((f"gemm_{name}_64", ()), (f"conv_{name}_128", (pointwise,))):
-            gpu.write(result.address, bytes(size), size)
+            gpu.write(result, bytes(size), size)
             gpu.launch(kernel, 1, problem, *views, Epilogue(alpha=1), *window)
-            gpu.read(ctypes.addressof(found), result.address, size)
+            gpu.read(found, result, 0, size)
             wrong = sum(got != want for got, want in zip(found, expected, strict=True))
             if wrong:
                 raise DeviceError(

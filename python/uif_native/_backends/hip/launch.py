@@ -5,16 +5,30 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from ctypes import Structure
-from typing import TYPE_CHECKING, NamedTuple
+from ctypes import Structure, c_void_p
+from typing import NamedTuple, Protocol
 
+from ..._spec.types import DType, Shape
 from .arguments import GROUP_SIZE, TYPES, Conversion, Problem, View
-
-if TYPE_CHECKING:
-    from .array import DeviceArray
+from .gpu import Gpu
 
 # Addresses have 64 bits, but a kernel counts rows, columns, positions and work-groups in 32.
 COUNT_LIMIT = 2**30
+
+
+class Strided(Protocol):
+    """What a launch needs of a device array."""
+
+    _gpu: Gpu
+    _steps: Shape
+
+    @property
+    def shape(self) -> Shape: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def _pointer(self, offset: int) -> c_void_p: ...
 
 
 class Axis(NamedTuple):
@@ -23,7 +37,7 @@ class Axis(NamedTuple):
 
 
 class Operand(NamedTuple):
-    array: DeviceArray | None
+    array: Strided | None
     row_steps: Sequence[int]  # up to four
     column_step: int
 
@@ -88,16 +102,17 @@ def run(
                 continue
             gpu = array._gpu
             offset = sum(at * axis.steps[which] for at, axis in zip(position, looped, strict=True))
-            address = array._address + offset * array.dtype.itemsize
             batch_steps = padded([axis.steps[which] for axis in inner], 2, 0)
             kind = TYPES.index(array.dtype.name)
-            views.append(View(address, batch_steps, padded(row_steps, 4, 0), column_step, kind))
+            views.append(
+                View(array._pointer(offset), batch_steps, padded(row_steps, 4, 0), column_step, kind)
+            )
         gpu.launch(kernel, groups, problem, *views, *arguments)
 
 
-def copy(source: DeviceArray, target: DeviceArray, scale: float = 1, zero_point: int = 0) -> None:
+def copy(source: Strided, target: Strided, scale: float = 1, zero_point: int = 0) -> None:
     """The two have one shape and do not overlap. The target has the source's type or a floating one."""
-    if not target.size:
+    if 0 in target.shape:
         return
     batch, rows = merge(axes_of(target.shape, source._steps, target._steps)), list[Axis]()
     while batch and len(rows) < 4:

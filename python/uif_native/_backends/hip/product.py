@@ -6,22 +6,16 @@ import numpy as np
 
 from . import launch
 from .array import DeviceArray
-from .gpu import Gpu
 from .launch import Axis, Operand
-from .operation import Epilogue, Operation, Weights
-from .transfer import Array
+from .operation import Operation
 
 
-def matmul(gpu: Gpu, a: Array, b: Array | Weights, epilogue: Epilogue, out: Array | None = None) -> Array:
-    """Follows numpy.matmul's rules. The caller has checked the shapes and types."""
-    b_shape = (b.array if isinstance(b, Weights) else b).shape
-    has_rows, has_columns = a.ndim > 1, len(b_shape) > 1
-    batch = np.broadcast_shapes(a.shape[:-2], b_shape[:-2])
-    rows, depth, columns = a.shape[-2] if has_rows else 1, a.shape[-1], b_shape[-1] if has_columns else 1
-    shape = (*batch, *[rows] * has_rows, *[columns] * has_columns)
-    operation = Operation(gpu, a, b, epilogue, shape, columns, out)
-    if not operation.result.size:
-        return operation.finish()
+def multiply(operation: Operation) -> None:
+    """Follows numpy.matmul's rules. The shapes have been checked, and the result is not empty."""
+    a, b = operation.x.shape, operation.weights.shape
+    has_rows, has_columns = len(a) > 1, len(b) > 1
+    batch = np.broadcast_shapes(a[:-2], b[:-2])
+    rows, depth, columns = a[-2] if has_rows else 1, a[-1], b[-1] if has_columns else 1
 
     def as_matrices(array: DeviceArray) -> DeviceArray:
         return array[..., slice(None) if has_rows else None, slice(None) if has_columns else None]
@@ -48,4 +42,3 @@ def matmul(gpu: Gpu, a: Array, b: Array | Weights, epilogue: Epilogue, out: Arra
         "gemm", math.prod(axis.size for axis in axes), row_axis.size, columns
     )
     launch.run(kernel, tile, axes, [row_axis.size], columns, depth, operands, operation.epilogue)
-    return operation.finish()

@@ -12,7 +12,8 @@ import numpy as np
 
 import uif_native as uif
 
-from ..._backends.hip.discovery import select
+from ..._backends import select
+from ..._backends.hip.backend import HipBackend
 
 MATRIX_SIZE = 4096
 IMAGES = (32, 56, 56, 128)  # channels-last, through as many 3x3 filters as there are channels
@@ -50,9 +51,10 @@ def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget
 
 def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
     """One row for each workload and type."""
-    gpu, torch, ml_dtypes = select(device), _optional("torch"), _optional("ml_dtypes")
-    if gpu is None:
+    backend, torch, ml_dtypes = select(device), _optional("torch"), _optional("ml_dtypes")
+    if not isinstance(backend, HipBackend):
         return
+    gpu = backend.gpu
     has_peer = torch is not None and torch.version.hip is not None and torch.cuda.is_available()
     dtypes = [
         np.dtype(kind) for kind in ("float32", "float16", ml_dtypes and ml_dtypes.bfloat16, "int8") if kind

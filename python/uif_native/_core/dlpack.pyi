@@ -1,5 +1,3 @@
-from collections.abc import Sequence
-
 # Strides count elements. `flags=None` asks for the capsule of DLPack before 1.0.
 def to_capsule(
     owner: object,
@@ -7,8 +5,8 @@ def to_capsule(
     device_index: int,
     type_code: int,
     bits: int,
-    shape: Sequence[int],
-    strides: Sequence[int],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
     flags: int | None,
     /,
 ) -> object: ...
@@ -16,4 +14,7 @@ def to_capsule(
 # Consumes the capsule, and returns the same eight things. Dropping the owner calls the producer's deleter.
 def from_capsule(
     capsule: object, /
-) -> tuple[object, int, int, int, int, list[int], list[int] | None, int]: ...
+) -> tuple[object, int, int, int, int, tuple[int, ...], tuple[int, ...] | None, int]: ...
+
+# Marks a bfloat16 tensor as uint16, which NumPy can read. Returns whether it was one.
+def relabel_bfloat16(capsule: object, /) -> bool: ...
