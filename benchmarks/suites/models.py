@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 import copy
+import pkgutil
+import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uif_native
 
 from .. import peers
 from ..job import OURS, Result, Settings
@@ -35,16 +41,25 @@ def onnx_model(text: str, settings: Settings) -> Result:
     return Result(seconds=race(contestants, Reference.whole(expected), settings))
 
 
+def _torch_back_end() -> Any:
+    """Its name. A build in place has no entry points, so its project file says what the name would load."""
+    project = Path(uif_native.__file__).parents[2] / "pyproject.toml"
+    entry = project.exists() and re.search(
+        r'torch_dynamo_backends\]\nuif_native = "(.*)"', project.read_text()
+    )
+    return pkgutil.resolve_name(entry[1]) if entry else "uif_native"
+
+
 def compiled(text: str, settings: Settings) -> Result:
     import torch
-
-    from uif_native._torch import backend  # By name only where the package is installed.
 
     from ..networks import IMAGE, build
 
     network, x = build(text), torch.from_numpy(gaussian((1, *IMAGE), 1))
     contestants = [
-        Contestant(OURS, partial(torch.compile(network, backend=backend), x), tolerance=MODEL_TOLERANCE)
+        Contestant(
+            OURS, partial(torch.compile(network, backend=_torch_back_end()), x), tolerance=MODEL_TOLERANCE
+        )
     ]
     if "torch" in settings.peers:
         eager = copy.deepcopy(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
