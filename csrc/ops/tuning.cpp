@@ -41,9 +41,18 @@ SpeedTuning zen(const runtime::Caches& caches) {
   return row;
 }
 
+// Measured on Skylake, with AVX2 and AVX-512. Fetching weights ahead pays there from two rows on.
+SpeedTuning intel(const runtime::Caches& caches) {
+  SpeedTuning row = zen(caches);
+  row.streaming_rows = {1, 1};
+  return row;
+}
+
 }  // namespace
 
-SpeedTuning speed_tuning_for(runtime::CpuFamily, const runtime::Caches& caches) { return zen(caches); }
+SpeedTuning speed_tuning_for(runtime::CpuFamily family, const runtime::Caches& caches) {
+  return family == runtime::CpuFamily::intel ? intel(caches) : zen(caches);
+}
 
 SpeedTuning detail::speed_tuning = speed_tuning_for(runtime::cpu_family(), runtime::caches());
 
