@@ -56,13 +56,20 @@ uif_add_variants(uif_core SOURCES csrc/kernels/isa/<variant>.cpp VARIANTS ${UIF_
                  ENVIRONMENT UIF_NATIVE_VARIANT EXPORTS install)
 get_target_property(UIF_HIP_ARCHITECTURES uif_core UIF_GPU_ARCHITECTURES)
 
+# Objects, not an archive, because each kind of step registers itself and nothing else refers to it. Steps only
+# work out sizes, so they are compiled to be small.
+file(GLOB_RECURSE program_sources CONFIGURE_DEPENDS csrc/program/*.cpp)
+add_library(uif_program OBJECT EXCLUDE_FROM_ALL ${program_sources})
+target_link_libraries(uif_program PUBLIC uif_core)
+target_compile_options(uif_program PRIVATE $<$<NOT:$<OR:$<BOOL:${MSVC}>,$<CONFIG:Check>>>:-O2>)
+
 if(UIF_PYTHON)
   execute_process(COMMAND "${Python_EXECUTABLE}" -m pybind11 --cmakedir
                   OUTPUT_VARIABLE pybind11_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
   find_package(pybind11 3.0 CONFIG REQUIRED HINTS "${pybind11_hint}" NO_CMAKE_FIND_ROOT_PATH)
   file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
   pybind11_add_module(_core MODULE NO_EXTRAS ${binding_sources})
-  target_link_libraries(_core PRIVATE uif_core)
+  target_link_libraries(_core PRIVATE uif_program uif_core)
 
   file(STRINGS pyproject.toml version REGEX "^version = ")
   string(REGEX MATCH "[0-9][^\"]*" version "${version}")

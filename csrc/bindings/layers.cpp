@@ -73,7 +73,6 @@ void bind_layers(py::module_& module) {
       method<plan_call, 1>("plan_call", "What a prepared call would run, and why."),
       method<run_call, 4>("run_call", "Runs a prepared call."),
       method<try_call, 4>("try_call", "The same, or None if the operands do not fit it."),
-      method<run_chain, 5>("run_chain", "Runs prepared calls one into the next, strip by strip."),
       method<copy, 4>("copy", "Copies between any strides and types."),
       method<empty, 2>("empty", "An uninitialised array, aligned as results are."),
       {}};

@@ -25,6 +25,5 @@ py::object prepare_call(Arguments arguments);
 py::object plan_call(Arguments arguments);
 py::object run_call(Arguments arguments);
 py::object try_call(Arguments arguments);
-py::object run_chain(Arguments arguments);
 
 }  // namespace uif::bindings

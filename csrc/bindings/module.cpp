@@ -5,7 +5,7 @@ namespace uif::bindings {
 // Each is given its own submodule to fill.
 void bind_runtime(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
-void bind_tensor(pybind11::module_& module);
+void bind_program(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
 }  // namespace uif::bindings
 
@@ -20,6 +20,6 @@ PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
   };
   add("runtime", uif::bindings::bind_runtime);
   add("layers", uif::bindings::bind_layers);
-  add("tensor", uif::bindings::bind_tensor);
+  add("program", uif::bindings::bind_program);
   add("dlpack", uif::bindings::bind_dlpack);
 }

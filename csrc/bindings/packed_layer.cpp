@@ -4,9 +4,8 @@
 #include <optional>
 
 #include "bindings/arrays.h"
+#include "bindings/capsule.h"
 #include "bindings/layers.h"
-#include "ops/chain.h"
-#include "runtime/caches.h"
 
 namespace uif::bindings {
 namespace {
@@ -42,23 +41,6 @@ struct Call {
 
   bool channels_first() const { return !axes.empty() && axes.back() != ops::kChannel; }
 };
-
-template <typename T>
-py::object wrap(std::unique_ptr<T> contents) {
-  PyObject* capsule = PyCapsule_New(contents.get(), T::kName, [](PyObject* object) {
-    delete static_cast<T*>(PyCapsule_GetPointer(object, T::kName));
-  });
-  if (!capsule) throw py::error_already_set();
-  contents.release();
-  return py::reinterpret_steal<py::object>(capsule);
-}
-
-template <typename T>
-const T& unwrap(PyObject* capsule) {
-  const void* contents = PyCapsule_GetPointer(capsule, T::kName);
-  if (!contents) throw py::error_already_set();
-  return *static_cast<const T*>(contents);
-}
 
 bool product_is_small(int64_t a, int64_t b) { return b == 0 || a < kLimit / b; }
 
@@ -250,51 +232,6 @@ py::object try_call(Arguments arguments) {
 py::object run_call(Arguments arguments) {
   py::object result = try_call(arguments);
   require(!result.is_none(), "the operands do not fit the prepared call");
-  return result;
-}
-
-py::object run_chain(Arguments arguments) {
-  const py::ssize_t count = PyTuple_Check(arguments[0]) ? PyTuple_GET_SIZE(arguments[0]) : 0;
-  require(count > 0 && count <= ops::kMaxLinks, "expected a few prepared calls");
-  const Arguments calls = read_tuple(arguments[0], count);
-  ops::Link links[ops::kMaxLinks];
-  double work = 0;
-  for (py::ssize_t i = 0; i < count; ++i) {
-    const Call& call = unwrap<Call>(calls[i]);
-    const ops::LayerSpec& spec = call.layer->spec;
-    const ops::View &x = call.x.view, &out = call.out.view;
-    require(!spec.transposed && x.type == DType::f32 && out.type == DType::f32 && x.size() > 0 &&
-                out.size() > 0 && x.shape[ops::kDepth] == 1 && out.shape[ops::kDepth] == 1 &&
-                (i == 0 || x.shape == links[i - 1].call.out.shape),
-            "these calls do not form a chain");
-    links[i] = {&*call.layer->packed,
-                {x, {}, out, call.padding_before, false, 0, call.bias, call.activation},
-                spec.stride[1],
-                (spec.weights.shape[ops::kHeight] - 1) * spec.dilation[1] + 1,
-                spec.weights.size() / spec.out_channels()};
-    work += call.work;
-  }
-
-  const Call &first = unwrap<Call>(calls[0]), &last = unwrap<Call>(calls[count - 1]);
-  const Array x = input(arguments[1]), residual = input(arguments[2]);
-  require(fits(arguments[1], first.x, DType::f32) && (!residual || fits(arguments[2], last.out, DType::f32)),
-          "the operands do not fit the prepared calls");
-  const int64_t strip_bytes = read_integer(arguments[4]);
-  require(strip_bytes >= 0 && strip_bytes < kLimit, "the strips' size is out of range");
-  Output output(arguments[3], last.dtype, static_cast<int>(last.out.shape.size()), last.out.shape.data(),
-                {&x}, residual);
-  links[0].call.x = attach(first.x.view, x, first.axes.data());
-  ops::LayerCall& end = links[count - 1].call;
-  end.out = attach(last.out.view, output.array(), last.axes.data());
-  if (residual) end.residual = attach(last.out.view, residual, last.axes.data());
-  std::array<int64_t, ops::kMaxLinks> times{};
-  run_released(work, [&] {
-    times =
-        ops::run_chain(links, static_cast<int>(count), strip_bytes ? strip_bytes : runtime::caches().l2 / 2);
-  });
-  output.finish();
-  py::tuple result(count);
-  for (py::ssize_t i = 0; i < count; ++i) result[i] = times[i];
   return result;
 }
 

@@ -30,6 +30,7 @@ __all__ = [
     "devices",
     "gemm",
     "get_num_threads",
+    "load",
     "matmul",
     "pad",
     "quantize",
@@ -71,11 +72,13 @@ if TYPE_CHECKING:
         quantize,
         to_device,
     )
+    from ._loading import load
 else:
     _HOMES = {
         "DeviceArray": "._backends.hip.array",
         "DeviceError": "._backends.hip",
         "devices": "._backends.hip",
+        "load": "._loading",
     }
 
     def __getattr__(name: str) -> object:

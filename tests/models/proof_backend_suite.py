@@ -9,8 +9,8 @@ import onnx
 import pytest
 from onnx.backend.test.loader import load_model_tests
 
+from uif_native._formats.onnx.support import supported_operators
 from uif_native.onnx import UnsupportedModelError, backend
-from uif_native.onnx._support import supported_operators
 
 DOCS = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
 LIGHT = sorted((Path(onnx.__file__).parent / "backend" / "test" / "data" / "light").glob("*.onnx"))

@@ -10,7 +10,7 @@ import transformers
 from PIL import Image
 
 from uif_native._cli import main
-from uif_native._torch import backend
+from uif_native._formats.torch import backend
 from uif_native.onnx import InferenceSession
 
 from . import architectures as nets
@@ -18,8 +18,8 @@ from .support import (
     assert_agrees,
     assert_close,
     export,
+    launches_of,
     normal,
-    plan_of,
     quantize_with_onnxruntime,
     reference,
     steps_of,
@@ -98,8 +98,8 @@ def test_mobilenet_v2_at_full_size(cat):
         lambda: logits_of(transformers.MobileNetV2ForImageClassification(transformers.MobileNetV2Config()))
     )
     session = assert_agrees(export(module, cat), {"x": cat})
-    steps = plan_of(session, {"x": cat}).steps
-    assert [len(step.rows()) for step in steps] == [3] * 17 + [1] * 3
+    joins = [launch.joins_last for launch in launches_of(session, {"x": cat})]
+    assert joins == [False, True, True] * 17 + [False] * 3
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,9 @@ import onnx
 import onnx.parser
 import onnxruntime
 
+from uif_native._formats.onnx.reader import read
+from uif_native._formats.onnx.writer import write
+from uif_native._graph.simplify import simplify
 from uif_native.onnx import InferenceSession
 
 
@@ -55,14 +58,24 @@ def assert_agrees(source, feeds, tolerance=1e-4, session=None):
     return session
 
 
-def plan_of(session, feeds):
-    return session._runner.plan(session._accept(feeds))
+def simplified(source):
+    """The model as the graph writes it out again, which must be valid ONNX."""
+    network, header = read(source)
+    simplify(network.graph)
+    written = write(network, header.opset)
+    onnx.shape_inference.infer_shapes(written, check_type=True, strict_mode=True)
+    return written
+
+
+def launches_of(session, feeds):
+    model = session._model
+    return model._program.trace(model._accept(model._in_order(feeds)), rehearse=True)
 
 
 def steps_of(session, feeds):
-    """What a run does: "copy" for a mere move, else the step's name in a profile."""
-    steps = plan_of(session, feeds).steps
-    return ["copy" if step.algorithm() == "copy" else step.title or step.node.op for step in steps]
+    """What a run does: "copy" for a mere move, else the step's name in a profile. A chain counts once."""
+    launches = [launch for launch in launches_of(session, feeds) if not launch.joins_last]
+    return ["copy" if launch.algorithm == "copy" else launch.operator for launch in launches]
 
 
 def export(module, x, opset=17, dynamic=False):

@@ -1,6 +1,7 @@
 """The session's interface, and what it says to damaged models and wrong feeds."""
 
 import gc
+import math
 import subprocess
 import sys
 import tracemalloc
@@ -14,7 +15,7 @@ import pytest
 import uif_native.onnx
 from uif_native.onnx import InferenceSession, UnsupportedModelError, backend
 
-from .support import assert_agrees, assert_close, model, normal, plan_of, reference, unary_model
+from .support import assert_agrees, assert_close, model, normal, reference, unary_model
 
 
 def small():
@@ -282,7 +283,8 @@ def test_a_model_with_changed_bytes_runs_or_gets_an_error():
         changed[rng.integers(len(data))] = rng.choice([0, 1, 2, 7, 255])
         try:
             session = InferenceSession(changed)
-            if plan_of(session, feed).nbytes < 1e7:  # A changed pad can ask, quite validly, for gigabytes.
+            # A changed pad can ask, quite validly, for gigabytes.
+            if all(math.prod(x.shape or [1e7]) < 1e7 for x in session._model.outputs):
                 ran += len(session.run(None, feed))
         except (ValueError, TypeError) as error:
             assert str(error)

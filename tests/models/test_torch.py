@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from uif_native._torch import backend, segment
+from uif_native._formats.torch import backend, segment
 
 from . import architectures as nets
 from .support import assert_close, normal
@@ -16,12 +16,12 @@ from .support import assert_close, normal
 
 @pytest.fixture(autouse=True)
 def built(monkeypatch):
-    """The operators of each graph that is given to the runner."""
-    graphs, make_runner = [], segment.Runner
-    monkeypatch.setattr(segment, "Runner", lambda graph: graphs.append(graph) or make_runner(graph))
+    """Each model that is built."""
+    models, make_model = [], segment.Model
+    monkeypatch.setattr(segment, "Model", lambda network: models.append(make_model(network)) or models[-1])
     torch.compiler.reset()
     with torch.no_grad():
-        yield graphs
+        yield models
 
 
 def image(*shape):
@@ -47,12 +47,12 @@ def test_a_whole_network_is_one_graph_built_once(architecture, built):
     compiled = torch.compile(module, backend=backend, fullgraph=True)
     for x in (image(), -image()):
         assert_same(compiled, module, x)
-    (graph,) = built
-    assert len(graph.inputs) == len(graph.outputs) == 1
+    (model,) = built
+    assert len(model.inputs) == len(model.outputs) == 1
     products = [
         part for part in module.modules() if isinstance(part, nn.Conv2d | nn.ConvTranspose2d | nn.Linear)
     ]
-    assert [node.op for node in graph.nodes()].count("Layer") == len(products)
+    assert sum(step.operator.startswith(("Conv", "MatMul")) for step in model.plan()) == len(products)
 
 
 def test_sizes_may_vary(built):
@@ -87,8 +87,8 @@ def test_batch_norm_written_out_as_detectors_freeze_it_is_folded(built):
 
     module = nets.Joined(frozen, *block()[:2])
     assert_same(torch.compile(module, backend=backend), module, image())
-    (graph,) = built
-    assert [node.op for node in graph.nodes() if node.op != "Identity"] == ["Layer"]
+    (model,) = built
+    assert [step.operator for step in model.plan()] == ["Conv+relu"]
 
 
 def test_views_and_mutation_behave_as_in_pytorch():

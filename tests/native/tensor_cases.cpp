@@ -82,7 +82,7 @@ std::unique_ptr<Case> tensor_formulas(Random& random, int index) {
   const Shape shape{1, 1, 1, random.between(1, 3), random.between(1, 40)};
   auto test = std::make_unique<TensorCase>(random, "a formula", DType::f32, shape,
                                            Layout{}.sometimes_strided(random));
-  std::vector<tensor::Operand> operands;
+  tensor::Operands operands;
   std::vector<double> values[kernels::kMaxOperands];
   const auto add = [&](const ops::View& view) {
     operands.push_back({view.data, view.type, {view.strides.begin(), view.strides.end()}});

@@ -11,7 +11,7 @@
 namespace uif::ops::tensor {
 namespace {
 
-constexpr int64_t kTileElements = 2048;  // A tile of each operand stays in the first-level cache.
+constexpr int64_t kTileElements = Elementwise::kTileElements;
 constexpr int64_t kTransposedCount = 64;
 constexpr int64_t kShortRow = 8;
 
@@ -66,29 +66,40 @@ bool add_quantized(const kernels::KernelTable& table, const View& a, const View&
   return true;
 }
 
+void apply_with_activation(const kernels::KernelTable& table, kernels::Formula formula,
+                           const kernels::Elements& e, const Activation& activation) {
+  table.tensor.apply(formula, e);
+  if (activation.kind != ActivationKind::clamp && activation.kind != ActivationKind::none)
+    table.f32.activate(activation, e.out, e.out_stride, e.rows, e.count);
+}
+
 }  // namespace
 
-Elementwise::Elementwise(const std::vector<int64_t>& shape, std::vector<Operand> operands)
-    : shape_(kRank, 1), operands_(operands) {
-  std::vector<size_t> axes;
-  const std::vector<int64_t>& order = operands.back().strides;
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
+Elementwise::Elementwise(const Sizes& shape, Operands operands) : operands_(std::move(operands)) {
+  Sizes axes;
+  const Sizes& order = operands_.back().strides;
+  for (int axis = 0; axis < shape.size(); ++axis) {
     size_ *= shape[axis];
-    const auto is_inside = [&](size_t other) { return std::abs(order[other]) < std::abs(order[axis]); };
-    if (shape[axis] > 1) axes.insert(std::find_if(axes.begin(), axes.end(), is_inside), axis);
+    const auto is_inside = [&](int64_t other) { return std::abs(order[other]) < std::abs(order[axis]); };
+    if (shape[axis] > 1) axes.insert(std::find_if(axes.begin(), axes.end(), is_inside) - axes.begin(), axis);
   }
-  for (Operand& operand : operands_) operand.strides.assign(kRank, size_of(operand.type));
-  for (const size_t axis : axes) {
-    bool merges = axis != axes.front();
-    for (size_t i = 0; i < operands.size(); ++i) {
-      merges = merges && operands_[i].strides.back() == operands[i].strides[axis] * shape[axis];
+  Sizes innermost;  // of each run of axes that merge
+  for (const int64_t axis : axes) {
+    const auto adjoins = [&](const Operand& operand) {
+      return operand.strides[innermost.back()] == operand.strides[axis] * shape[axis];
+    };
+    if (innermost.empty() || !std::all_of(operands_.begin(), operands_.end(), adjoins)) {
+      shape_.push_back(1);
+      innermost.push_back(0);
     }
-    if (!merges) shape_.push_back(1);
     shape_.back() *= shape[axis];
-    for (size_t i = 0; i < operands.size(); ++i) {
-      operands_[i].strides.resize(shape_.size());
-      operands_[i].strides.back() = operands[i].strides[axis];
-    }
+    innermost.back() = axis;
+  }
+  while (shape_.size() < 2) shape_.insert(0, 1);
+  for (Operand& operand : operands_) {
+    Sizes strides(rank() - innermost.size(), size_of(operand.type));
+    for (const int64_t axis : innermost) strides.push_back(operand.strides[axis]);
+    operand.strides = std::move(strides);
   }
 
   const auto is_transposed = [&](const Operand& operand) {
@@ -96,7 +107,7 @@ Elementwise::Elementwise(const std::vector<int64_t>& shape, std::vector<Operand>
   };
   const bool transposes = std::any_of(operands_.begin(), operands_.end(), is_transposed);
   tile_count_ = std::min(shape_.back(), transposes ? kTransposedCount : kTileElements);
-  tile_rows_ = kTileElements / tile_count_;
+  tile_rows_ = static_cast<int>(kTileElements) / static_cast<int>(tile_count_);
 }
 
 byte* Elementwise::start(const Operand& operand, int64_t index, int axes) const {
@@ -131,23 +142,47 @@ View Elementwise::view(const Operand& operand, const Tile& tile) const {
 }
 
 void Elementwise::copy() const {
-  const Operand &from = operands_.front(), &to = operands_.back();
+  const Operand &from = operands_[0], &to = operands_.back();
   if (size_ == 0 || (from.data == to.data && from.type == to.type && from.strides == to.strides)) return;
-  const int outer = rank() - kRank;
+  const int inner = std::min(rank(), kRank), outer = rank() - inner;
   const auto block = [&](const Operand& operand, int64_t index) {
-    View part{start(operand, index, outer), operand.type, {}, {}, operand.quantization};
-    std::copy_n(&shape_[outer], kRank, part.shape.begin());
-    std::copy_n(&operand.strides[outer], kRank, part.strides.begin());
+    View part{start(operand, index, outer), operand.type, {1, 1, 1, 1, 1}, {}, operand.quantization};
+    std::copy_n(&shape_[outer], inner, part.shape.end() - inner);
+    std::copy_n(&operand.strides[outer], inner, part.strides.end() - inner);
     return part;
   };
-  for (int64_t index = 0, blocks = size_ / block(to, 0).size(); index < blocks; ++index) {
+  for (int64_t index = 0, blocks = product_of(shape_.part(0, outer)); index < blocks; ++index) {
     parallel_copy(block(from, index), block(to, index));
   }
 }
 
+// For one small plane that the kernel can use where it lies: cutting it into tiles would take longer.
+bool Elementwise::apply_at_once(kernels::Formula formula, kernels::Elements e,
+                                const Activation& activation) const {
+  if (rank() > 2 || size_ > kTileElements || (shape_[1] < kShortRow && shape_[0] > kShortRow)) return false;
+  for (int i = 0; i < operands_.size(); ++i) {
+    const Operand& operand = operands_[i];
+    const bool is_input = i + 1 < operands_.size(), one_per_row = is_input && operand.strides[1] == 0;
+    if (operand.type != DType::f32 || !(one_per_row || operand.strides[1] == kFloat)) return false;
+    if (is_input) e.operands[i] = {operand.data, operand.strides[0], one_per_row};
+  }
+  e.out = operands_.back().data;
+  e.out_stride = operands_.back().strides[0];
+  e.rows = shape_[0];
+  e.count = shape_[1];
+  apply_with_activation(runtime::active_kernels(), formula, e, activation);
+  return true;
+}
+
 void Elementwise::apply(kernels::Formula formula, float alpha, const Activation& activation) const {
-  const kernels::KernelTable& table = runtime::active_kernels();
   const bool clamps = activation.kind == ActivationKind::clamp;
+  kernels::Elements common{};
+  common.alpha = alpha;
+  common.low = clamps ? static_cast<float>(activation.alpha) : -HUGE_VALF;
+  common.high = clamps ? static_cast<float>(activation.beta) : HUGE_VALF;
+  if (size_ == 0 || apply_at_once(formula, common, activation)) return;
+
+  const kernels::KernelTable& table = runtime::active_kernels();
   const bool is_plain_sum =
       formula == kernels::Formula::add && (clamps || activation.kind == ActivationKind::none);
   const bool flat = tile_count_ < kShortRow && shape_[rank() - 2] > 1;
@@ -155,17 +190,14 @@ void Elementwise::apply(kernels::Formula formula, float alpha, const Activation&
     runtime::Scratch scratch;
     Reader readers[kernels::kMaxOperands] = {Reader(scratch), Reader(scratch), Reader(scratch)};
     byte* const buffer = scratch.take(kTileElements * kFloat);
-    kernels::Elements e{};
-    e.alpha = alpha;
-    e.low = clamps ? static_cast<float>(activation.alpha) : -HUGE_VALF;
-    e.high = clamps ? static_cast<float>(activation.beta) : HUGE_VALF;
+    kernels::Elements e = common;
     for (int64_t index = first; index < end; ++index) {
       const Tile part = tile(index);
       const View result = view(operands_.back(), part);
       if (is_plain_sum &&
           add_quantized(table, view(operands_[0], part), view(operands_[1], part), result, e.low, e.high))
         continue;
-      for (size_t i = 0; i + 1 < operands_.size(); ++i) {
+      for (int i = 0; i + 1 < operands_.size(); ++i) {
         e.operands[i] = readers[i].read(table, view(operands_[i], part), flat);
       }
       const View target = is_usable(result, flat) ? result : dense_view(buffer, DType::f32, result.shape);
@@ -173,25 +205,36 @@ void Elementwise::apply(kernels::Formula formula, float alpha, const Activation&
       e.out_stride = row_stride(target);
       e.rows = flat ? 1 : part.rows;
       e.count = flat ? part.rows * part.count : part.count;
-      table.tensor.apply(formula, e);
-      if (!clamps) table.f32.activate(activation, e.out, e.out_stride, e.rows, e.count);
+      apply_with_activation(table, formula, e, activation);
       if (target.data == buffer) ops::copy(table, target, result);
     }
   });
 }
 
-void Elementwise::look_up(const byte* table) const {
+void Elementwise::for_each_tile(const std::function<void(const View*)>& body) const {
+  if (size_ == 0) return;
+  const bool is_one_tile = rank() == 2 && shape_[0] <= tile_rows_ && shape_[1] == tile_count_;
+  const auto visit = [&](const Tile& part) {
+    View tiles[kernels::kMaxOperands + 1];
+    for (int i = 0; i < operands_.size(); ++i) tiles[i] = view(operands_[i], part);
+    body(tiles);
+  };
+  if (is_one_tile) return visit({0, 0, 0, shape_[0], shape_[1]});
   split(tiles(), size_, [&](int64_t first, int64_t end) {
-    for (int64_t index = first; index < end; ++index) {
-      const Tile part = tile(index);
-      const View from = view(operands_.front(), part), to = view(operands_.back(), part);
-      const byte* const entries = table;  // A local, because a store of a byte could change anything else.
-      for (int64_t row = 0; row < part.rows; ++row) {
-        const byte* source = from.data + row * row_stride(from);
-        byte* target = to.data + row * row_stride(to);
-        for (int64_t i = 0; i < part.count; ++i) {
-          target[i * step(to)] = entries[std::to_integer<unsigned>(source[i * step(from)])];
-        }
+    for (int64_t index = first; index < end; ++index) visit(tile(index));
+  });
+}
+
+void Elementwise::look_up(const byte* table) const {
+  for_each_tile([table](const View* tiles) {
+    // Locals, because a store of a byte could change anything else.
+    const View from = tiles[0], to = tiles[1];
+    const byte* const entries = table;
+    for (int64_t row = 0; row < to.shape[kWidth]; ++row) {
+      const byte* source = from.data + row * row_stride(from);
+      byte* target = to.data + row * row_stride(to);
+      for (int64_t i = 0; i < to.shape[kChannel]; ++i) {
+        target[i * step(to)] = entries[std::to_integer<unsigned>(source[i * step(from)])];
       }
     }
   });

@@ -34,6 +34,7 @@ void for_each_run(const View& x, const View& out, const MakeBody& make_body) {
   split(out.pixels() / width * across, x.size() + out.size(), [&](int64_t first, int64_t end) {
     auto body = make_body();
     for (int64_t index = first; index < end; ++index) {
+      runtime::check_interrupt();  // Large windows take far longer than their elements suggest.
       const int64_t row = index / across, plane = row / out.shape[kHeight], column = index % across * step;
       body(Run{plane / out.shape[kDepth], plane % out.shape[kDepth], row % out.shape[kHeight], column,
                std::min(width, column + step)});

@@ -1,7 +1,7 @@
 from . import dlpack as dlpack
 from . import layers as layers
+from . import program as program
 from . import runtime as runtime
-from . import tensor as tensor
 
 version: str
 compiler: str

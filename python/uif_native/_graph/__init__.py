@@ -1,7 +1,7 @@
-"""The graph runner behind `uif_native.onnx` and the `torch.compile` back end.
+"""The typed graph that every front end builds, and the model that runs it.
 
-A front end builds a `Graph` of ONNX operators. `passes` simplifies it and packs its weights, once. `plan`
-then turns it, for each set of input shapes, into a flat list of native calls over one block of memory.
+`assembly` makes a graph of ONNX's operators, `simplify` tidies it without leaving ONNX, and `lower` turns it
+into steps for a back end. All of that happens once a model.
 """
 
-from . import ops as ops  # Importing the operators registers them.
+from . import operators as operators  # Importing them registers them.

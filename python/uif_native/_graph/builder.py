@@ -1,163 +1,150 @@
-"""What an operator is given to allocate tensors and to record the calls that fill them."""
+"""Adds nodes to a graph. Each gets its facts at once, and one that needs no run becomes a constant."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 
-from uif_native._core import tensor as kernels
+from .._spec.types import Array
+from .folding import compute, is_stored
+from .graph import Graph, Node, ShapeRule, Value, Work
+from .registry import OPERATORS, Operator
+from .sizes import Sizes, Unknown
 
-from .ir import Array, Node
-from .tensor import Shape, Tensor, channels_last_order
-
-Call = Callable[[], object]
-OutputKey = tuple[Node, int]  # The nth placeable tensor that a node asks for.
-
-
-class Part(NamedTuple):
-    """A row of a profile."""
-
-    name: str
-    title: str
-    flops: int
-    algorithm: Callable[[], str]
+Input: TypeAlias = "Value | Array | None"
 
 
-@dataclass(frozen=True)
-class Step:
-    """`bind(*arguments)`, with arrays in place of the tensors, gives the call that does the work."""
-
-    node: Node
-    bind: Callable[..., Call]
-    arguments: tuple[Any, ...]
-    out: Tensor | None = None
-    may_overwrite: tuple[Tensor, ...] = ()  # Operands that `out` may replace, if nothing reads them later.
-    title: str = ""  # What a profile calls the step, where that is not the node's operator.
-    flops: int = 0
-    algorithm: Callable[[], str] = str
-    parts: tuple[Part, ...] = ()  # The layers of a step that runs several. Its call returns their times.
-
-    def rows(self) -> tuple[Part, ...]:
-        return self.parts or (Part(self.node.name, self.title or self.node.op, self.flops, self.algorithm),)
-
-    def bound(self, array_of: Callable[[Tensor], Array]) -> Call:
-        return self.bind(*(array_of(item) if isinstance(item, Tensor) else item for item in self.arguments))
-
-
-@dataclass(frozen=True)
-class Placement:
-    """A tensor belongs at `channel` of a concatenation's result, so that it need not be copied there."""
-
-    part: Tensor
-    whole: Tensor
-    whole_key: OutputKey
-    channel: int
+class NodeError(ValueError):
+    """Its message says which node it is about."""
 
 
 class Builder:
-    """Records steps. An `eager` one runs each at once, on real memory, which is how constants are folded."""
+    """`add(op, *inputs, **attributes)` adds a node called `add.name`, and returns its first output."""
 
-    def __init__(
-        self, node: Node, *, eager: bool = False, placements: dict[OutputKey, Placement] | None = None
-    ) -> None:
-        self.node = node
-        self.steps: list[Step] = []
-        self.wanted_placements: dict[OutputKey, Placement] = {}
-        self._eager = eager
-        self._placements = placements or {}
-        self._outputs: dict[OutputKey, Tensor] = {}
-        self._keys: dict[Tensor, OutputKey] = {}
-        self._output_count = 0
+    def __init__(self, graph: Graph, name: str = "") -> None:
+        self.graph, self.name = graph, name
+        self._transposed: dict[object, list[Value]] = {}
 
-    def start(self, node: Node) -> None:
-        self.node, self._output_count = node, 0
+    def __call__(self, op: str, /, *inputs: Input, **attributes: Any) -> Value:
+        return self.outputs_of(op, inputs, attributes)[0]
 
-    def empty(self, shape: Sequence[int], dtype: npt.DTypeLike, order: Sequence[int] | None = None) -> Tensor:
-        tensor = Tensor.dense(shape, dtype, order)
-        if self._eager:
-            tensor.storage.data = np.empty(tensor.storage.nbytes, np.uint8)
-        return tensor
+    def outputs_of(
+        self, op: str, inputs: Sequence[Input], attributes: Mapping[str, Any], count: int = 1
+    ) -> list[Value]:
+        operator = OPERATORS[op]
+        values = [x if x is None or isinstance(x, Value) else Value.of(np.asarray(x)) for x in inputs]
+        try:
+            if operator.moved and not attributes.keys().isdisjoint(operator.moved):
+                attributes = _move_attributes(operator, values, attributes)
+            if operator.expands:
+                result = operator.function(self, *values, **attributes)
+                return result if isinstance(result, list) else [result]
+            counted = attributes if operator.outputs else {**attributes, "outputs": count}
+            work = operator.function(*values, **counted)
+        except NodeError:
+            raise
+        except (ValueError, TypeError, ArithmeticError) as error:
+            raise NodeError(f"{op} node {self.name!r}: {error}") from error
+        return self.insert(Node(op, values, attributes, self.name, work), work, count)
 
-    def output(self, shape: Shape, dtype: npt.DTypeLike, order: Shape | None = None) -> Tensor:
-        """As `empty`, channels-last by default, for a kernel that can write a slice of a wider tensor."""
-        if len(shape) < 3 or order not in (None, channels_last_order(len(shape))):
-            return self.empty(shape, dtype, order)
-        key = (self.node, self._output_count)
-        self._output_count += 1
-        tensor = self._placed(key, shape, np.dtype(dtype))
-        self._keys[tensor] = key
-        return tensor
+    def variant(
+        self, node: Node, like: Value, inputs: Sequence[Value | None] | None = None, **changes: Any
+    ) -> Value:
+        """`node` again, with other inputs or parameters, and with a result that has the facts of `like`."""
+        work = Work(node.kind, like.dtype, like.shape, {**node.parameters, **changes}, node.reads)
+        return self.step(node.op, node.inputs if inputs is None else inputs, work, node.name)
 
-    def want_inside(self, part: Tensor, whole: Tensor, channel: int) -> None:
-        """Notes, for a second round of planning, that `part` is best computed within `whole`."""
-        if part in self._keys and whole in self._keys:
-            self.wanted_placements[self._keys[part]] = Placement(part, whole, self._keys[whole], channel)
+    def step(self, op: str, inputs: Sequence[Value | None], work: Work, name: str = "") -> Value:
+        """A node that is only a step, with no operator behind it. It can no longer be written to a file."""
+        return self.insert(Node(op, list(inputs), {}, name or self.name, work), work, 1)[0]
 
-    def _placed(self, key: OutputKey, shape: Shape, dtype: np.dtype[Any]) -> Tensor:
-        known = self._outputs.get(key)
-        if known is not None and (known.shape, known.dtype) == (shape, dtype):
-            return known
-        place = self._placements.get(key)
-        if place is not None and (place.part.shape, place.part.dtype) == (shape, dtype):
-            whole = self._placed(place.whole_key, place.whole.shape, dtype)
-            self._outputs[key] = whole.sliced(1, place.channel, place.channel + shape[1])
-        else:
-            self._outputs[key] = self.empty(shape, dtype, channels_last_order(len(shape)))
-        return self._outputs[key]
+    def insert(self, node: Node, work: Work, count: int) -> list[Value]:
+        first = Value(work.dtype, _shape(work.shape), node.name)
+        if work.elements is not None:
+            _learn_elements(first, work)
+            if first.constant is not None:
+                return [first]
+        outputs = [
+            first,
+            *(Value(dtype, _shape(shape), node.name) for dtype, shape in work.further[: count - 1]),
+        ]
+        if _is_foldable(node):
+            if node.op == "Transpose" and (quantized := self._transpose_quantized(node)):
+                return [quantized]
+            try:
+                return self._fold(node, outputs)
+            except ValueError as error:
+                if not self.graph.is_conditional:
+                    raise NodeError(str(error)) from None
+        self.graph.append(node, outputs)
+        return outputs
 
-    def emit(self, bind: Callable[..., Call], *arguments: Any, **details: Any) -> None:
-        """Records a native call; `details` are the optional fields of `Step`."""
-        step = Step(self.node, bind, arguments, **details)
-        if self._eager:
-            step.bound(lambda tensor: tensor.value)()
-        else:
-            self.steps.append(step)
+    def _transpose_quantized(self, node: Node) -> Value | None:
+        """Quantized weights are transposed as integers, since folding would make floats of them."""
+        source = node.operand(0).producer
+        if source is None or any(x and len(x.sizes) > 1 for x in source.inputs[1:]):
+            return None
+        integers = self("Transpose", source.inputs[0], **node.attributes)
+        order = list(node.attributes.get("perm") or range(integers.rank)[::-1])
+        axis = order.index(source.attributes.get("axis", 1) % len(order)) if order else 0
+        return self(source.op, integers, *source.inputs[1:], **{**source.attributes, "axis": axis})
 
-    def glue(self, function: Callable[..., Any], inputs: Sequence[Tensor | None], out: Tensor) -> Tensor:
-        """Records `out[...] = function(*inputs)` on NumPy arrays, for work too rare to have a kernel."""
+    def _fold(self, node: Node, outputs: list[Value]) -> list[Value]:
+        # Every use of a transposed weight is then one value, so that the passes can see that it is shared.
+        key = (node.inputs[0], repr(node.attributes)) if node.op == "Transpose" else None
+        results = self._transposed.get(key) or [Value.of(x, node.name) for x in compute(node, outputs)]
+        if key:
+            self._transposed[key] = results
+        return results
 
-        def bind(result: Array, *arrays: Array | None) -> Call:
-            def call() -> None:
-                with np.errstate(all="ignore"):
-                    np.copyto(result, function(*arrays), casting="unsafe")
 
-            return call
+def _is_foldable(node: Node) -> bool:
+    for value in node.inputs:
+        if value is not None and not is_stored(value):
+            return False
+    is_deferred = node.op == "DequantizeLinear" and all(
+        x is None or x.constant is not None for x in node.inputs
+    )
+    return not is_deferred and node.kind not in ("if", "layer")
 
-        self.emit(bind, out, *inputs, algorithm=lambda: "numpy")
-        return out
 
-    def copy(self, source: Tensor, out: Tensor) -> Tensor:
-        if source.dtype != out.dtype:
-            raise TypeError(f"expected {out.dtype} throughout, but got {source.dtype}")
-        if out.size:
-            self.emit(kernels.copy, source.broadcast(out.shape), out, algorithm=lambda: "copy")
-        return out
+def _shape(rule: ShapeRule) -> Sizes | None:
+    if not callable(rule):
+        return rule
+    try:
+        shape = rule()
+    except Unknown:
+        return None
+    return None if any(isinstance(size, int) and size < 0 for size in shape) else shape
 
-    def contiguous(self, x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
-        """`x` in C order and in `shape`, copied only if need be."""
-        dense = x if x.is_contiguous else self.copy(x, self.empty(x.shape, x.dtype))
-        return self.reshape(dense, x.shape if shape is None else shape)
 
-    def channels_last(self, x: Tensor) -> Tensor:
-        """The (N, *spatial, C) view of `x`, which is copied only if it has another layout."""
-        if not 3 <= x.rank <= 5:
-            raise ValueError(f"expected a batch, channels and 1 to 3 spatial axes, not the shape {x.shape}")
-        if not x.is_channels_last:
-            x = self.copy(x, self.empty(x.shape, x.dtype, channels_last_order(x.rank)))
-        return x.channels_last()
+def _learn_elements(value: Value, work: Work) -> None:
+    assert work.elements is not None
+    if value.shape is None or len(value.shape) > 1 or value.dtype.kind != "i" or value.dtype.itemsize < 4:
+        return
+    try:
+        elements = tuple(work.elements())
+    except Unknown:
+        return
+    limit = 1 << (8 * value.dtype.itemsize - 1)
+    numbers = [x for x in elements if isinstance(x, int)]
+    if len(elements) == (value.shape[0] if value.shape else 1) and all(-limit <= x < limit for x in numbers):
+        value.elements = elements
+        if len(numbers) == len(elements):
+            value.constant = np.array(numbers, value.dtype).reshape(value.shape)
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        """A view where there is one. A copy of an image is made channels-last where it can be."""
-        view = x.reshaped(shape)
-        if view is not None:
-            return view
-        out = self.empty(shape, x.dtype, channels_last_order(len(shape)) if len(shape) > 3 else None)
-        target = out.reshaped(x.shape)
-        if target is None:
-            return self.contiguous(x, shape)
-        self.copy(x, target)
-        return out
+
+def _move_attributes(
+    operator: Operator, inputs: list[Value | None], attributes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Turns those that later opsets take as inputs into constants among `inputs`."""
+    for name, dtype in operator.moved.items():
+        if attributes.get(name) is not None and inputs[0] is not None:
+            place = operator.inputs.index(name)
+            inputs += [None] * (place + 1 - len(inputs))
+            inputs[place] = Value.of(
+                np.array(attributes[name]).astype(inputs[0].dtype if dtype is None else dtype)
+            )
+    return {name: value for name, value in attributes.items() if name not in operator.moved}

@@ -1,71 +1,71 @@
 """The table of operators.
 
 An operator is one function. Its positional parameters are its inputs and its keyword parameters are its
-attributes, so its signature is the whole truth about what is supported. A parameter that ONNX moved from an
-attribute to an input, such as ReduceMean's `axes`, is simply one that can be passed either way.
+attributes, so its signature is the whole truth about what is supported.
 """
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from inspect import CO_VARARGS
 from typing import Any, TypeVar
 
-from .ir import Array, Graph
+from .._spec.types import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@dataclass(frozen=True)
 class Operator:
-    function: Callable[..., Any]
-    expands: bool = False  # Defined by other operators: takes an `Expander` and names, not tensors.
-    static: Collection[str] = ()  # Inputs that decide shapes. They arrive as Python numbers and lists.
-    shape_only: Collection[str] = ()  # Inputs whose elements are never read.
-    choices: Mapping[str, Collection[Any]] = field(default_factory=dict)  # Supported values of attributes.
-    attributes: Collection[str] = ()  # Those that a `**` parameter takes.
-    outputs: int | None = 1  # How many of its outputs are supported; None for any number.
+    """An entry of the table.
 
-    @cached_property
-    def parameters(self) -> list[str]:
-        return list(inspect.signature(self.function).parameters)[1:]
+    Args:
+        function: Takes values and returns `Work`; with `expands`, a `Builder` too, and returns a value.
+        choices: The supported values of some attributes.
+        moved: The inputs that older opsets give as attributes, with their types; None is the first input's.
+        more_attributes: Those that a `**` parameter takes, with their annotations.
+        refused_outputs: The names of the outputs after the first, if they are not supported.
+        outputs: The most that it can have. With None, the function is told how many, as `outputs`.
+        internal: ONNX has no such operator, so no file may hold it.
+    """
 
-    def supports(self, attribute: str) -> bool:
-        return attribute in self.parameters or attribute in self.attributes
-
-    def parameter(self, index: int) -> str:
-        return self.parameters[index] if index < len(self.parameters) else ""
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        expands: bool = False,
+        choices: Mapping[str, Collection[Any]] = {},
+        moved: Mapping[str, DType | None] = {},
+        more_attributes: Mapping[str, str] = {},
+        refused_outputs: tuple[str, ...] = (),
+        outputs: int | None = 1,
+        internal: bool = False,
+    ) -> None:
+        self.function, self.expands, self.choices, self.moved = function, expands, choices, moved
+        self.refused_outputs, self.outputs, self.internal = refused_outputs, outputs, internal
+        code = function.__code__
+        self.inputs = code.co_varnames[expands : code.co_argcount]
+        self.fewest_inputs = len(self.inputs) - len(function.__defaults__ or ())
+        self.is_variadic = bool(code.co_flags & CO_VARARGS)
+        keywords = [
+            x for x in code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount] if x != "outputs"
+        ]
+        self.attributes = {name: function.__annotations__[name] for name in keywords} | {**more_attributes}
+        self.required = [name for name in keywords if name not in (function.__kwdefaults__ or ())]
 
 
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, **options: Any) -> Callable[[Function], Function]:
-    """Registers a function under `names`; `options` are the fields of `Operator`."""
+def operator(name: str, **options: Any) -> Callable[[Function], Function]:
+    """Registers a function under ONNX's name for it; `options` are those of `Operator`."""
 
     def register(function: Function) -> Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, **options)))
+        OPERATORS[name] = Operator(function, **options)
         return function
 
     return register
 
 
-def expansion(*names: str, **options: Any) -> Callable[[Function], Function]:
-    return operator(*names, expands=True, **options)
-
-
-@dataclass(frozen=True)
-class Expander:
-    """Adds the nodes that stand for one node, under its name."""
-
-    graph: Graph
-    name: str
-
-    def __call__(self, op: str, *inputs: str | Array, **attributes: Any) -> str:
-        return self.graph.add(op, *inputs, name=self.name, **attributes)
-
-    def is_zero(self, name: str) -> bool:
-        """Whether an optional input is left out, or is known to be all zeros."""
-        return not name or (name in self.graph.constants and not self.graph.constants[name].any())
+def expansion(name: str, **options: Any) -> Callable[[Function], Function]:
+    """Registers an operator that is defined by others."""
+    return operator(name, expands=True, **options)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from numpy.typing import DTypeLike
 
 from .. import _backends
 from .._backends.protocol import LayerCall, Shortcut
-from .._spec.activation import NO_ACTIVATION
 from .._spec.encoding import Encoding, has_integer_sums, promote
 from .._spec.layer import Epilogue, Geometry, Layer
 from .._spec.plan import Plan
@@ -124,7 +122,6 @@ class PreparedLayer:
         x: Encoding,
         residual: Encoding | None,
         target: Encoding | None,
-        activate: bool = True,
     ) -> _Bound:
         """Checks a call's shape and types, and binds its step."""
         operands.check_factor(x, "x")
@@ -143,9 +140,7 @@ class PreparedLayer:
             "weights": self._packed,
             "geometry": self._layer.geometry,
             "input": x,
-            "epilogue": Epilogue(
-                result, self._bias, self._activation if activate else NO_ACTIVATION, residual
-            ),
+            "epilogue": Epilogue(result, self._bias, self._activation, residual),
             "channels_last": self._channels_last,
         }
         inputs = Tensor(x.dtype, shape), None if residual is None else Tensor(residual.dtype, output_shape)
@@ -176,22 +171,6 @@ class PreparedLayer:
             if bound.result.dtype == INT32:
                 operands.check_integer_sums(x_type, self._weight_type, self._terms, self._bias, residual)
         operands.check_out(out, bound.shape, bound.result.dtype, self._backend)
-
-    def _bind(
-        self, x: Operand, residual: Operand | None, *, out: Out, requantize: Requantize, activate: bool
-    ) -> Callable[[], object]:
-        """For the model runner: checks a call once, and returns what runs it on the same buffers."""
-        source, addend, result, x_type, residual_type, target = self._read_call(x, residual, out, requantize)
-        bound = self._prepare(source.shape, x_type, residual_type, target, activate)
-        if bound.residual != residual_type:
-            raise ValueError(f"a residual of type {residual_type.dtype} would have to be converted first")
-        self._check_buffers(bound, x_type, None, result)
-        return partial(bound.call.run, (source, addend), result)
-
-    def _native_call(self, shape: Shape, dtype: np.dtype[Any]) -> Any:
-        """For the model runner: the CPU's prepared call for a plain array, to be run as part of a chain."""
-        call: Any = self._prepare(shape, Encoding(dtype), None, None).call
-        return call.native
 
     def plan(self, shape: Sequence[int], dtype: DTypeLike | None = None) -> Plan:
         """What would run on an input of this shape, and why. Its `dtype` is by default the weights'."""

@@ -37,3 +37,15 @@ class Block(NamedTuple):
     inputs: Sequence[Tensor]
     steps: Sequence[Step]
     outputs: Sequence[Tensor]
+
+
+class Launch(NamedTuple):
+    """One piece of a step's work, as a plan or a profile reports it."""
+
+    step: int  # The same for all of one step's launches.
+    name: str
+    operator: str
+    algorithm: str
+    flops: float
+    seconds: float
+    joins_last: bool  # It runs in strips with the launch before.

@@ -1,13 +1,11 @@
-"""Runs convolutional ONNX models, through ONNX Runtime's interface. Needs the `onnx` extra."""
+"""Runs ONNX models, through ONNX Runtime's interface. Needs the `onnx` extra."""
 
-from uif_native._extras import require
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-require("onnx", extra="onnx")
-
-from . import backend  # noqa: E402
-from ._options import ExecutionMode, GraphOptimizationLevel, SessionOptions, get_available_providers  # noqa: E402
-from ._session import InferenceSession, ModelMetadata, NodeArg  # noqa: E402
-from ._support import UnsupportedModelError  # noqa: E402
+from .._formats.onnx.support import UnsupportedModelError
+from ._options import ExecutionMode, GraphOptimizationLevel, SessionOptions, get_available_providers
+from ._session import InferenceSession, ModelMetadata, NodeArg
 
 __all__ = [
     "ExecutionMode",
@@ -20,3 +18,13 @@ __all__ = [
     "backend",
     "get_available_providers",
 ]
+
+# It builds on the `onnx` package, which takes longer to import than most models take to load.
+if TYPE_CHECKING:
+    from . import backend
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "backend":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(".backend", __name__)

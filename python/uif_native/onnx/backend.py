@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx.backend import base
 
-from ._reader import inline_functions
+from .._extras import require
+from .._formats.onnx.parsing import NEWEST_OPSET
+from .._formats.onnx.reader import checked
+from .._formats.onnx.support import UnsupportedModelError
 from ._session import InferenceSession
-from ._support import NEWEST_OPSET, UnsupportedModelError, check_support
+
+require("onnx", extra="onnx")
+
+import onnx  # noqa: E402
+from onnx.backend import base  # noqa: E402
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -40,7 +45,7 @@ def supports_device(device: str) -> bool:
 def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
     """Whether all of the model's operators, attributes and types are supported."""
     try:
-        check_support(inline_functions(model))
+        checked(model)
     except UnsupportedModelError:
         return False
     return supports_device(device)

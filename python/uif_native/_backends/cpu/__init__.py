@@ -6,18 +6,19 @@ from ..._core import layers
 from ..._spec.layer import Layer
 from ..._spec.steps import Block, Step
 from ..._spec.types import Array, DType, Shape
-from ..protocol import Packed, Program
+from ..protocol import Packed
 from . import calls
+from .program import KINDS, NativeProgram
 
 
 class CpuBackend:
     name = "cpu"
 
     def supports(self, step: Step) -> bool:
-        return False
+        return step.kind in KINDS
 
-    def bind(self, block: Block) -> Program:
-        raise NotImplementedError
+    def bind(self, block: Block) -> NativeProgram:
+        return NativeProgram(block)
 
     def pack(self, layer: Layer) -> Packed:
         return calls.pack(layer)

@@ -95,18 +95,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     # Imported here, so that --help works without the extra.
-    from ...onnx import InferenceSession
     from . import feeds, profile, results
 
     if args.threads:
         uif.set_num_threads(args.threads)
     labels = results.read_labels(args.labels) if args.labels else None
-    session = InferenceSession(args.model)
-    names = [output.name for output in session.get_outputs()]
-    runs = feeds.read_runs(session, args)
+    model = uif.load(args.model)
+    names = [output.name for output in model.outputs]
+    runs = feeds.read_runs(model.inputs, args)
     read = [args.model, args.labels, *(path for run in runs for path in run.files)]
     results.check_destinations(args.output, args.trace, names, read)
-    outputs = [session.run(None, run.feed) for run in runs]
+    outputs = [model._run(tuple(run.feed.values())) for run in runs]
     report: dict[str, Any] = {
         "model": str(args.model),
         "variant": uif.variant(),
@@ -117,7 +116,7 @@ def main(args: argparse.Namespace) -> int:
         ],
     }
     if args.profile or args.trace:
-        report["profile"] = profile.rows(session._runner.profile(session._accept(runs[0].feed), args.repeats))
+        report["profile"] = profile.rows(model._profile(tuple(runs[0].feed.values()), args.repeats))
     if args.output:
         results.save_outputs(args.output, names, outputs)
     if args.trace:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import argparse
 import tokenize
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ..._graph.ir import Array
-from ...onnx._files import refuse_lfs_pointer
-from ...onnx._session import InferenceSession, _Input
+from ..._formats.onnx.files import refuse_lfs_pointer
+from ..._graph.ports import Port, accept, fits
+from ..._spec.types import Array
 from . import images
 
 
@@ -22,7 +23,7 @@ class Run:
     descriptions: list[dict[str, str | None]] = field(default_factory=list)
 
 
-def _read_array(path: Path, wanted: _Input) -> tuple[Array, str]:
+def _read_array(path: Path, wanted: Port) -> tuple[Array, str]:
     try:
         # Mapped, so that a header cannot claim more than the file holds; and never unpickled.
         array = np.load(path, mmap_mode="r")
@@ -32,38 +33,38 @@ def _read_array(path: Path, wanted: _Input) -> tuple[Array, str]:
     if array.dtype.kind == wanted.dtype.kind == "f" and array.dtype.name != wanted.dtype.name:
         steps.append(f"converted from {array.dtype.name}")
         array = array.astype(wanted.dtype)
-    if not wanted.fits(array.shape) and wanted.fits((1, *array.shape)):
+    if not fits(wanted, array.shape) and fits(wanted, (1, *array.shape)):
         steps.append("batch axis added")
         array = array[None]
     return np.array(array), ", ".join(steps) or "unchanged"
 
 
-def _read(path: Path, wanted: _Input, options: argparse.Namespace) -> tuple[Array, str]:
+def _read(path: Path, wanted: Port, options: argparse.Namespace) -> tuple[Array, str]:
     with path.open("rb") as file:
         start = file.read(64)
     refuse_lfs_pointer(start, repr(str(path)))
     if start.startswith(b"\x93NUMPY"):
         array, steps = _read_array(path, wanted)
     else:
-        array, steps = images.prepare(path, wanted.name, wanted.shape, wanted.dtype, options)
+        array, steps = images.prepare(path, wanted.name, wanted.shape or (), wanted.dtype, options)
     try:
-        return wanted.accept(array), steps
+        return accept(wanted, array), steps
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _random(wanted: _Input, size: list[int] | None) -> tuple[Array, str]:
+def _random(wanted: Port, size: list[int] | None) -> tuple[Array, str]:
     """Sizes that may vary are 1 for the batch, and as for an image if there are four axes."""
     height, width = ((size or [224]) * 2)[:2]
-    defaults = [1]
-    if len(wanted.shape) == 4:
-        channels_last = not isinstance(wanted.shape[1], int) and wanted.shape[3] in range(1, 5)
+    declared, defaults = wanted.shape or (), [1]
+    if len(declared) == 4:
+        channels_last = not isinstance(declared[1], int) and declared[3] in range(1, 5)
         defaults += [height, width, 3] if channels_last else [3, height, width]
-    if not wanted.has_rank or not all(isinstance(x, int) for x in wanted.shape[len(defaults) :]):
+    if wanted.shape is None or not all(isinstance(x, int) for x in declared[len(defaults) :]):
         raise ValueError(
-            f"input {wanted.name!r} has no fixed shape ({list(wanted.shape)}): give a .npy file for it"
+            f"input {wanted.name!r} has no fixed shape ({list(declared)}): give a .npy file for it"
         )
-    shape = [x if isinstance(x, int) else defaults[axis] for axis, x in enumerate(wanted.shape)]
+    shape = [x if isinstance(x, int) else defaults[axis] for axis, x in enumerate(declared)]
     values = np.random.default_rng(0).random(shape, np.float32) * (256 if wanted.dtype == np.uint8 else 1)
     return np.asarray(values, wanted.dtype), f"random data of shape {shape}"
 
@@ -85,11 +86,11 @@ def _assign(arguments: list[str], names: list[str]) -> list[dict[str, Path]]:
     return [files]
 
 
-def read_runs(session: InferenceSession, options: argparse.Namespace) -> list[Run]:
+def read_runs(ports: Sequence[Port], options: argparse.Namespace) -> list[Run]:
     runs = []
-    for files in _assign(options.inputs, [x.name for x in session._inputs]) if options.inputs else [{}]:
+    for files in _assign(options.inputs, [x.name for x in ports]) if options.inputs else [{}]:
         run = Run(files=list(files.values()))
-        for wanted in session._inputs:
+        for wanted in ports:
             path = files.get(wanted.name)
             run.feed[wanted.name], steps = (
                 _read(path, wanted, options) if path else _random(wanted, options.size)

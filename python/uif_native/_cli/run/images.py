@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._extras import require
-from ..._graph.ir import Array
+from ..._spec.types import Array
 
 if TYPE_CHECKING:
     from PIL.Image import Image

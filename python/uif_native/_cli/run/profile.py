@@ -6,21 +6,21 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ..._graph.runner import Timing
+from ..._spec.steps import Launch
 
 Row = dict[str, Any]
 
 
-def rows(timings: Sequence[Timing]) -> list[Row]:
+def rows(launches: Sequence[Launch]) -> list[Row]:
     return [
         {
-            "name": timing.name,
-            "operator": timing.op,
-            "algorithm": timing.algorithm,
-            "milliseconds": timing.seconds * 1e3,
-            "gflops": timing.flops / timing.seconds / 1e9 if timing.flops and timing.seconds else None,
+            "name": launch.name,
+            "operator": launch.operator,
+            "algorithm": launch.algorithm,
+            "milliseconds": launch.seconds * 1e3,
+            "gflops": launch.flops / launch.seconds / 1e9 if launch.flops and launch.seconds else None,
         }
-        for timing in timings
+        for launch in launches
     ]
 
 

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..._graph.ir import Array
+from ..._spec.types import Array
 
 
 def read_labels(path: Path) -> list[str]:

@@ -1,0 +1,111 @@
+// _core.program; python/uif_native/_core/program.pyi describes each function.
+#include <cmath>
+#include <numeric>
+
+#include "bindings/capsule.h"
+#include "bindings/tensors.h"
+#include "program/kinds.h"
+
+namespace uif::bindings {
+namespace {
+
+using program::Failure;
+using program::Program;
+
+struct Bound {
+  static constexpr const char* kName = "uif_native.program";
+
+  explicit Bound(py::handle description) : program(read_parameter(description, owners)) {}
+
+  std::vector<py::object> owners;
+  Program program;
+};
+
+// False unless they are just what the program takes.
+bool read_feeds(const Program& program, py::handle feeds, Program::Request& request) {
+  const auto items = py::reinterpret_borrow<py::tuple>(feeds);
+  require(PyTuple_Check(feeds.ptr()), "expected a tuple of arrays");
+  request.feeds.reserve(items.size());
+  for (const py::handle feed : items) {
+    std::optional<program::Tensor> tensor = borrow_tensor(feed);
+    if (!tensor) return false;
+    request.feeds.push_back(*std::move(tensor));
+  }
+  return program.accepts(request.feeds);
+}
+
+void want(const Program& program, py::handle indices, Program::Request& request) {
+  if (!indices.is_none()) return static_cast<void>(request.wanted = read_integers(indices));
+  request.wanted.resize(program.outputs());
+  std::iota(request.wanted.begin(), request.wanted.end(), 0);
+}
+
+std::vector<Program::Result> execute(const Program& program, Program::Request request) {
+  std::vector<Program::Result> results;
+  run_released(HUGE_VAL, [&] { results = program.run(std::move(request)); });
+  return results;
+}
+
+py::object to_arrays(std::vector<Program::Result> results, py::handle program) {
+  py::list arrays(results.size());
+  for (size_t i = 0; i < results.size(); ++i) arrays[i] = to_array(std::move(results[i]), program);
+  return std::move(arrays);
+}
+
+py::object bind(Arguments arguments) { return wrap(std::make_unique<Bound>(arguments[0])); }
+
+py::object run(Arguments arguments) {
+  const Program& program = unwrap<Bound>(arguments[0]).program;
+  Program::Request request;
+  if (!read_feeds(program, arguments[1], request)) return py::none();
+  want(program, arguments[2], request);
+  return to_arrays(execute(program, std::move(request)), arguments[0]);
+}
+
+py::object evaluate(Arguments arguments) {
+  const Program& program = unwrap<Bound>(arguments[0]).program;
+  Program::Request request;
+  require(program.accepts({}), "the program must have no inputs");
+  request.shares = true;
+  want(program, py::none(), request);
+  return to_arrays(execute(program, std::move(request)), arguments[0]);
+}
+
+py::object trace(Arguments arguments) {
+  enum Mode { kRun, kRehearse, kRehearseForTypes };
+  const Program& program = unwrap<Bound>(arguments[0]).program;
+  const int mode = read_choice(arguments[2], {"run", "rehearse", "rehearse for types"});
+  std::vector<program::Row> rows;
+  Program::Request request;
+  require(read_feeds(program, arguments[1], request), "the feeds do not fit the program");
+  request.rows = &rows;
+  request.rehearses = mode != kRun;
+  try {
+    execute(program, std::move(request));
+  } catch (const Failure& failure) {
+    const bool is_excused =
+        mode == kRehearseForTypes ? failure.cause != Failure::of_types : failure.cause == Failure::undecided;
+    if (is_excused) return py::none();
+    throw;
+  }
+  py::list lines;
+  for (const program::Row& row : rows)
+    lines.append(py::make_tuple(row.step, row.algorithm, row.flops, row.seconds, row.joins_last));
+  return std::move(lines);
+}
+
+}  // namespace
+
+void bind_program(py::module_& module) {
+  static PyMethodDef methods[] = {method<bind, 1>("bind", "Makes a program of a list of steps."),
+                                  method<run, 3>("run", "Sizes, places and runs a program."),
+                                  method<evaluate, 1>("evaluate", "Runs a program that has no inputs."),
+                                  method<trace, 3>("trace", "Lists what a run launches."),
+                                  {}};
+  add_methods(module, methods);
+  py::list kinds;
+  for (const char* name : program::kind_names()) kinds.append(name);
+  module.attr("KINDS") = py::frozenset(kinds);
+}
+
+}  // namespace uif::bindings

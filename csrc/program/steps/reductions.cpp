@@ -1,0 +1,41 @@
+#include "program/arithmetic.h"
+#include "program/kinds.h"
+#include "program/moves.h"
+#include "program/reduction.h"
+
+namespace uif::program {
+namespace {
+
+// Without a list of axes, those from `first_axis` on; without that too, none.
+const Kind kReduce("reduce", [](const Parameter& p) -> Work {
+  const auto reduction =
+      p["reduction"].choice<Reduction>({"mean", "sum", "max", "min", "product", "l1", "l2"});
+  const int64_t first_axis = p["first_axis"] ? std::clamp<int64_t>(p["first_axis"].integer(), 0, 64) : 64;
+  return [reduction, first_axis, keeps = p["keeps_axes"].flag()](Run& run) {
+    const Tensor& x = run.input(0);
+    Sizes axes;
+    for (const int64_t axis : read_integers(run.optional(1))) {
+      if (!axes.contains(axis_index(axis, x.rank()))) axes.push_back(axis_index(axis, x.rank()));
+    }
+    if (axes.empty()) axes = axes_from(static_cast<int>(first_axis), x.rank());
+    Tensor result = reduce(run, Role::dense_result, reduction, x, axes);
+    run.give(keeps ? std::move(result) : reshape(run, result, without_axes(x.shape, axes)));
+  };
+});
+
+const Kind kArgMax("arg_max", [](const Parameter& p) -> Work {
+  return [given = p["axis"].integer(), keeps = p["keeps_axes"].flag(), last = p["last"].flag()](Run& run) {
+    const Tensor x = cast(run, Role::temporary, run.input(0), widened(run.input(0).type));
+    const int axis = axis_index(given, x.rank());
+    if (x.shape[axis] == 0) fail({"axis ", axis, " is empty, so it has no largest value"});
+    const Stacked source = stack_up(run, x, {axis});
+    Sizes shape = x.shape;
+    shape[axis] = 1;
+    Tensor out = run.allocate(Role::dense_result, Type::i64, shape, source.order);
+    run.launch("", [&] { find_largest(x.type, source.stack, last, out.as<int64_t>()); });
+    run.give(keeps ? std::move(out) : reshape(run, out, without_axes(shape, {axis})));
+  };
+});
+
+}  // namespace
+}  // namespace uif::program

@@ -1,0 +1,5 @@
+"""Reads and writes ONNX files."""
+
+from ..._extras import require
+
+require("google.protobuf", extra="onnx")

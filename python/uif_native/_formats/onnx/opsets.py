@@ -1,0 +1,63 @@
+"""The operators whose meaning has changed, in terms of today's. A parameter that only moved needs nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..._graph.builder import Builder
+from ..._graph.graph import Value
+from ..._graph.registry import expansion
+from ..._spec.types import FLOAT16, FLOAT32, INT64, DType
+
+
+def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
+    """The operator to build for a node of that opset. Its attributes may be changed to suit."""
+    if op in ("Softmax", "LogSoftmax") and opset < 13:
+        attributes["op"] = op
+        return "FlatSoftmax"
+    if op == "Resize" and opset < 11:
+        return "Upsample"
+    if op == "GroupNormalization" and opset < 21:
+        return "ScaleByGroup"
+    if attributes.get("output_dtype") == FLOAT16:
+        attributes["output_dtype"] = FLOAT32
+    return "RoundToHalf" if op == "Cast" and attributes["to"] == FLOAT16 else op
+
+
+@expansion("RoundToHalf", internal=True)
+def round_to_half(add: Builder, x: Value, *, to: DType, **ignored: Any) -> Value:
+    """float16 is computed as float32, so a cast to it only rounds."""
+    return add("Cast", add("Cast", x, to=to), to=FLOAT32)
+
+
+@expansion("FlatSoftmax", internal=True)
+def flat_softmax(add: Builder, x: Value, *, op: str, axis: int = 1) -> Value:
+    """All the axes from `axis` on count as one."""
+    if axis == -1 or (x.shape and axis == len(x.shape) - 1):
+        return add(op, x, axis=-1)
+    return add("Reshape", add(op, add("Flatten", x, axis=axis), axis=-1), add("Shape", x), allowzero=1)
+
+
+@expansion("ScaleByGroup", internal=True)
+def scale_by_group(add: Builder, x: Value, scale: Value, bias: Value, **attributes: Any) -> Value:
+    """Its scale and bias have a value for each group, where they now have one for each channel."""
+
+    def by_channel(values: Value) -> Value:
+        repeats = add("Div", add("Shape", x, start=1, end=2), add("Shape", values))
+        rows = add("Expand", add("Reshape", values, np.array([-1, 1], INT64)), repeats)
+        return add("Reshape", rows, np.array([-1], INT64))
+
+    return add("GroupNormalization", x, by_channel(scale), by_channel(bias), **attributes)
+
+
+@expansion("Upsample", moved={"scales": FLOAT32}, choices={"mode": ("nearest", "linear")})
+def upsample(add: Builder, x: Value, scales: Value, *, mode: str = "nearest") -> Value:
+    """Also opset 10's Resize. The nearest cell is found by rounding down where an axis grows, else up."""
+    options = {"mode": mode, "coordinate_transformation_mode": "asymmetric"}
+    if mode == "linear" or (scales.constant is not None and (scales.constant >= 1).all()):
+        return add("Resize", x, None, scales, nearest_mode="floor", **options)
+    one = np.ones((), FLOAT32)
+    smaller = add("Resize", x, None, add("Min", scales, one), nearest_mode="ceil", **options)
+    return add("Resize", smaller, None, add("Max", scales, one), nearest_mode="floor", **options)

@@ -1,0 +1,19 @@
+"""Turns a simplified graph into steps for one back end: it fuses nodes, and then packs their weights."""
+
+from __future__ import annotations
+
+from ..._backends.protocol import Backend
+from ..._spec.steps import Block, Step
+from ..graph import Graph
+from . import activations, chains, epilogues, layers, quantized  # noqa: F401
+from .passes import CHAIN, PASSES
+from .steps import StepWriter
+
+
+def lower(graph: Graph, backend: Backend, algorithm: str = "auto") -> Block:
+    """Takes the graph apart as it goes, so that no weight is held both packed and plain for long."""
+    for run_pass in PASSES:
+        run_pass(graph)
+    if backend.supports(Step("chain", (), (), {})):
+        CHAIN(graph)
+    return StepWriter(backend, algorithm).block(graph)

@@ -1,0 +1,42 @@
+"""A depthwise layer takes in the cheap layer on each side of it, to run with them in strips."""
+
+from __future__ import annotations
+
+from ..._spec.encoding import Encoding
+from ..._spec.types import FLOAT32
+from ..builder import Builder
+from ..graph import Graph, Node, Value, Work
+from ..patterns import Op
+from ..rewriting import source_of
+from .passes import CHAIN
+
+_LINKS = {("stem", "depthwise"), ("pointwise", "depthwise"), ("depthwise", "pointwise")}
+
+
+def _role(node: Node) -> str:
+    """Of a float32 2-D layer that gains little from Winograd: "depthwise", "pointwise" or "stem"."""
+    geometry, epilogue = node.parameters["geometry"], node.parameters["epilogue"]
+    kernel, plain = geometry.window.kernel, Encoding(FLOAT32)
+    if geometry.transposed or len(kernel) != 2 or not node.parameters["input"] == epilogue.result == plain:
+        return ""
+    if geometry.groups > 1:
+        return "depthwise" if geometry.groups == geometry.out_channels == geometry.in_channels else ""
+    if kernel == (1, 1):
+        return "pointwise"
+    return "stem" if geometry.in_channels <= 4 and max(kernel) <= 3 else ""
+
+
+@CHAIN.rule(Op("layer", Op("layer chain", name="earlier", sole=True), name="result"))
+def extend_chain(add: Builder, earlier: Value, result: Value) -> Value | None:
+    first, last = source_of(earlier), source_of(result)
+    links = [*(first.parameters["block"].nodes if first.kind == "chain" else [first]), last]
+    roles = [_role(link) for link in links]
+    if first.input(1) or roles.count("depthwise") != 1 or (roles[-2], roles[-1]) not in _LINKS:
+        return None
+    operands = [first.operand(0), *filter(None, [last.input(1)])]
+    inside = Builder(Graph(Value(x.dtype, x.shape, x.name) for x in operands))
+    x, *residual = inside.graph.inputs
+    for link in links:
+        x = inside.variant(link, link.outputs[0], [x, *(residual if link is last else [])])
+    inside.graph.finish([x])
+    return add.step(last.op, operands, Work("chain", result.dtype, result.shape, {"block": inside.graph}))

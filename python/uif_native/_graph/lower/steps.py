@@ -1,0 +1,72 @@
+"""Writes a lowered graph as steps, and has the back end pack each layer's weights once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+from ..._backends.protocol import Backend, Packed
+from ..._spec.encoding import Encoding
+from ..._spec.layer import Epilogue, Layer
+from ..._spec.steps import Block, Step
+from ..._spec.types import FLOAT32, is_8bit
+from ..graph import Graph, Node
+
+
+class StepWriter:
+    def __init__(self, backend: Backend, algorithm: str) -> None:
+        self._backend, self._algorithm = backend, algorithm
+        self._packed: dict[Hashable, Packed] = {}
+
+    def block(self, graph: Graph) -> Block:
+        steps = [self._step(node) for node in graph.nodes]
+        graph.nodes = []
+        return Block(graph.inputs, steps, graph.outputs)
+
+    def _step(self, node: Node) -> Step:
+        parameters, title = node.parameters, node.op
+        if node.kind == "layer":
+            parameters, title = dict(parameters), _title(node, parameters["epilogue"])
+            parameters["weights"] = self._pack(parameters.pop("layer"), parameters["input"])
+        elif node.kind == "convolution":
+            parameters = {**parameters, "direct": self._algorithm == "direct"}
+        elif node.subgraphs():
+            parameters = {key: self.block(x) if type(x) is Graph else x for key, x in parameters.items()}
+        step = Step(node.kind, node.step_inputs(), node.outputs, parameters, node.name, title)
+        if not self._backend.supports(step):
+            raise ValueError(
+                f"{node.op} node {node.name!r} cannot run on {self._backend.name}: use device='cpu'"
+            )
+        for value in node.outputs:
+            value.producer = None  # And so the node goes, with its plain weights.
+        node.parameters = node.attributes = {}
+        return step
+
+    def _pack(self, layer: Layer, x: Encoding) -> Packed:
+        weights, encoding, geometry = layer.weights, layer.encoding, layer.geometry
+        takes_integers = is_8bit(x.dtype)
+        # All of the weights exist at once before the first is packed, so no address stands for two of them.
+        memory = weights.__array_interface__["data"][0], weights.shape, weights.strides, weights.dtype
+        scales: Any = encoding.quantized and (encoding.scale.tobytes(), encoding.zero_point.tobytes())
+        key = (
+            memory,
+            scales,
+            takes_integers,
+            geometry._replace(window=geometry.window._replace(padding=()), output_padding=()),
+        )
+        if key not in self._packed:
+            if encoding.quantized and not takes_integers:
+                spread = (-1,) + (1,) * (weights.ndim - 1)
+                steps = weights - encoding.zero_point.astype(FLOAT32).reshape(spread)
+                layer = Layer(geometry, steps * encoding.scale.reshape(spread), Encoding(FLOAT32))
+            self._packed[key] = self._backend.pack(layer._replace(algorithm=self._algorithm))
+        return self._packed[key]
+
+
+def _title(node: Node, epilogue: Epilogue) -> str:
+    fused = [
+        "Add" if node.input(1) else "",
+        epilogue.activation.title,
+        "Quantize" * epilogue.result.quantized,
+    ]
+    return "+".join(filter(None, [node.op, *fused]))

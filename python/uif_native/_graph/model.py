@@ -1,0 +1,141 @@
+"""A loaded model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from .._backends.cpu import BACKEND
+from .._core import runtime
+from .._spec.precision import algorithm_for
+from .._spec.steps import Launch
+from .._spec.types import Array
+from . import ports
+from .listing import PlannedStep, StepList
+from .lower import lower
+from .ports import Network, Port
+from .simplify import simplify
+
+
+@contextmanager
+def own_threads(count: int) -> Iterator[None]:
+    """Within it, this thread's calls use so many threads; with 0, as many as the process is set to."""
+    before = runtime.exchange_own_thread_count(count)
+    try:
+        yield
+    finally:
+        runtime.exchange_own_thread_count(before)
+
+
+class Model:
+    """What `uif_native.load` returns. Call it with arrays; any number of threads may do so at once.
+
+    Attributes:
+        inputs, outputs: Each has a `name`, a `dtype` and a `shape`, in which a size that may vary is a name
+            or None.
+    """
+
+    def __init__(self, network: Network, *, precision: str = "default", threads: int = 0) -> None:
+        algorithm = algorithm_for(precision)
+        self.inputs: tuple[Port, ...] = network.inputs
+        self.outputs: tuple[Port, ...] = network.outputs
+        self._names = tuple(port.name for port in self.inputs)
+        self._device, self._threads = BACKEND.name, threads
+        with own_threads(threads):
+            simplify(network.graph)
+            self._program = BACKEND.bind(lower(network.graph, BACKEND, algorithm))
+            if all(port.shape is not None for port in self.inputs):
+                # Where sizes have to be guessed, only a wrong type is sure to be the model's fault.
+                is_certain = all(map(ports.is_fixed, self.inputs))
+                self._program.check(tuple(map(ports.zeros, self.inputs)), sizes_too=is_certain)
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Takes inputs by position or by name. One output comes as an array, and several as a tuple."""
+        results = self._run(
+            inputs if len(inputs) == len(self._names) and not named else self._bind(inputs, named)
+        )
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+        """Takes the inputs by name, and gives the outputs by name."""
+        return {port.name: x for port, x in zip(self.outputs, self._run(self._in_order(feeds)), strict=True)}
+
+    def plan(self, /, *shapes: Sequence[int] | Array, **named: Sequence[int] | Array) -> StepList:
+        """The steps that a run on inputs of these shapes takes. Print it for a table.
+
+        An input of fixed shape may be left out. Where a size or a branch depends on an input's values, pass
+        that array itself: a shape stands for zeros.
+        """
+        fixed = {port.name: port.shape for port in self.inputs[len(shapes) :] if ports.is_fixed(port)}
+        feeds = tuple(map(_example, self.inputs, self._bind(shapes, fixed | named)))
+        with own_threads(self._threads):
+            launches = self._program.trace(feeds, rehearse=True)
+        return StepList(PlannedStep(x.name, x.operator, x.algorithm, self._device) for x in _merged(launches))
+
+    def __repr__(self) -> str:
+        def listed(some: Sequence[Port]) -> str:
+            return ", ".join(f"{x.name}: {x.dtype}{'' if x.shape is None else list(x.shape)}" for x in some)
+
+        return f"<Model ({listed(self.inputs)}) -> ({listed(self.outputs)}) on {self._device}>"
+
+    def _bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
+        given = dict(zip(self._names, positional, strict=False))
+        if len(positional) + len(named) != len(self._names) or {*given, *named} != {*self._names}:
+            got = f"{len(positional)} by position" + (f", and {list(named)} by name" if named else "")
+            raise TypeError(f"the model's inputs are {list(self._names)}, but it was given {got}")
+        return self._in_order({**given, **named})
+
+    def _in_order(self, feeds: Mapping[str, Any], argument: str = "feeds") -> tuple[Any, ...]:
+        if type(feeds) is not dict and not isinstance(feeds, Mapping):
+            keys = list(self._names)
+            raise TypeError(f"{argument} must be a dict with the keys {keys}, not {type(feeds).__name__}")
+        ordered = tuple([feeds[name] for name in self._names if name in feeds])
+        if not len(feeds) == len(ordered) == len(self._names):
+            raise ValueError(f"the model's inputs are {list(self._names)}, but the feed has {list(feeds)}")
+        return ordered
+
+    def _accept(self, feeds: Sequence[Any]) -> tuple[Array, ...]:
+        return tuple(map(ports.accept, self.inputs, feeds))
+
+    def _run(self, feeds: tuple[Any, ...], wanted: tuple[int, ...] | None = None) -> list[Array]:
+        """Returns the outputs at the indices `wanted`, or all."""
+        run = self._program.try_run
+        before = runtime.exchange_own_thread_count(self._threads)  # As `own_threads`, which is slower.
+        try:
+            return run(feeds, wanted) or run(self._accept(feeds), wanted) or []
+        finally:
+            runtime.exchange_own_thread_count(before)
+
+    def _profile(self, feeds: Sequence[Any], repeats: int) -> list[Launch]:
+        """Each step's median time within whole runs, after one run to warm up."""
+        accepted = self._accept(feeds)
+        with own_threads(self._threads):
+            runs = [_merged(self._program.trace(accepted, rehearse=False)) for _ in range(repeats + 1)]
+        medians = (float(np.median([x.seconds for x in same])) for same in zip(*runs[1:], strict=True))
+        return [launch._replace(seconds=seconds) for launch, seconds in zip(runs[0], medians, strict=True)]
+
+
+def _example(port: Port, given: Any) -> Array:
+    if isinstance(given, np.ndarray | np.generic):
+        return ports.accept(port, given)
+    if not isinstance(given, tuple | list) or not all(hasattr(n, "__index__") and n >= 0 for n in given):
+        raise TypeError(
+            f"plan takes a shape, such as x.shape, or an array for input {port.name!r}, not {given!r}"
+        )
+    return ports.accept(port, ports.zeros(port, given))
+
+
+def _merged(launches: Sequence[Launch]) -> list[Launch]:
+    """An operator that takes several like launches is still one row."""
+    rows: dict[tuple[int, str], Launch] = {}
+    for launch in launches:
+        key = launch.step, launch.algorithm
+        if earlier := rows.get(key):
+            launch = earlier._replace(
+                flops=earlier.flops + launch.flops, seconds=earlier.seconds + launch.seconds
+            )
+        rows[key] = launch
+    return list(rows.values())

@@ -1,0 +1,90 @@
+"""Broadcasting arithmetic, comparisons and casts."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+from ..._spec.types import BOOL, DType
+from ..builder import Builder
+from ..graph import Value, Work
+from ..registry import expansion, operator
+from ..sizes import Size, Unknown, broadcast, is_never_negative
+
+
+def _quotient(a: Size, b: Size) -> Size | None:
+    """ONNX truncates where Python floors, so they agree only without signs."""
+    return a // b if is_never_negative(a) and isinstance(b, int) and b > 0 else None
+
+
+_ON_SIZES: dict[str, Callable[[Size, Size], Size | None]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "div": _quotient,
+}
+
+
+def _elements(function: str, x: Value, y: Value) -> Iterator[Size | None]:
+    first, second = x.numbers, y.numbers
+    if x.dtype != y.dtype or not first or not second:
+        raise Unknown
+    for place in range(max(len(first), len(second))):
+        a, b = first[place % len(first)], second[place % len(second)]
+        yield None if a is None or b is None else _ON_SIZES[function](a, b)
+
+
+def arithmetic(function: str, *operands: Value, dtype: DType | None = None) -> Work:
+    return Work(
+        "arithmetic",
+        dtype or operands[0].dtype,
+        lambda: broadcast(*(x.sizes for x in operands)),
+        {"function": function},
+        elements=functools.partial(_elements, function, *operands) if function in _ON_SIZES else None,
+    )
+
+
+def _register_unary(name: str) -> None:
+    operator(name)(lambda x: arithmetic(name.lower(), x, dtype=BOOL if name == "Not" else None))
+
+
+def _register_binary(name: str, function: str = "", dtype: DType | None = None) -> None:
+    operator(name)(lambda x, y: arithmetic(function or name.lower(), x, y, dtype=dtype))
+
+
+for _name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Log", "Reciprocal", "Sqrt", "Not"):
+    _register_unary(_name)
+for _name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu"):
+    _register_binary(_name)
+for _name in ("Equal", "Less", "Greater", "And", "Or"):
+    _register_binary(_name, dtype=BOOL)
+_register_binary("LessOrEqual", "less_or_equal", BOOL)
+_register_binary("GreaterOrEqual", "greater_or_equal", BOOL)
+operator("Max")(lambda x, *others: arithmetic("max", x, *others))
+operator("Min")(lambda x, *others: arithmetic("min", x, *others))
+
+
+@expansion("Sum")
+def add_all(add: Builder, first: Value, *others: Value) -> Value:
+    return functools.reduce(lambda total, term: add("Add", total, term), others, first)
+
+
+@operator("Mod")
+def modulo(x: Value, y: Value, *, fmod: int = 0) -> Work:
+    return arithmetic("fmod" if fmod else "mod", x, y)
+
+
+@operator("Where")
+def where(condition: Value, x: Value, y: Value) -> Work:
+    return Work("where", x.dtype, lambda: broadcast(condition.sizes, x.sizes, y.sizes))
+
+
+# `saturate` and `round_mode` concern only the 8-bit float types, which are refused as types.
+@operator("Cast")
+def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Work:
+    return Work("cast", to, x.shape, {"to": to}, elements=lambda: x.numbers)
+
+
+@expansion("CastLike")
+def cast_like(add: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return add("Cast", x, to=like.dtype)

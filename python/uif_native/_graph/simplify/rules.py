@@ -1,0 +1,5 @@
+"""The one pass that this package's files add their rules to."""
+
+from ..rewriting import Pass
+
+SIMPLIFY = Pass()

@@ -1,0 +1,42 @@
+"""`uif_native.load`."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from ._core import runtime
+from ._graph.model import Model
+from ._spec.precision import algorithm_for
+
+
+def load(
+    source: Any, *, device: str = "cpu", precision: str = "default", threads: int | None = None
+) -> Model:
+    """Reads a model, optimizes it and packs its weights.
+
+    Args:
+        source: The path of an `.onnx` file, its bytes, or an `onnx.ModelProto`.
+        device: Whole models run on ``"cpu"``, which is also what ``"auto"`` gives them.
+        precision: With ``"strict"``, float32 work is done by plain sums, and never by Winograd's method.
+            ``UIF_NATIVE_PRECISION`` sets what ``"default"`` means.
+        threads: The most that one call will use. None follows `set_num_threads`.
+
+    Raises:
+        ValueError: The model is damaged, or needs what is not supported; the message lists all of that.
+        OSError: The model or one of its weight files cannot be read.
+    """
+    from ._formats.onnx.reader import read  # It needs an extra.
+
+    if not isinstance(device, str) or device.strip().lower() not in ("cpu", "auto"):
+        raise ValueError(f"whole models run only on the CPU: use device='cpu', not {device!r}")
+    algorithm_for(precision)  # Refused now, and not after the weights are read.
+    if threads is not None and (
+        isinstance(threads, bool)
+        or not hasattr(threads, "__index__")
+        or not 1 <= threads <= runtime.MAX_THREADS
+    ):
+        raise ValueError(
+            f"threads must be None or a whole number from 1 to {runtime.MAX_THREADS}, not {threads!r}"
+        )
+    return Model(read(source)[0], precision=precision, threads=operator.index(threads or 0))
