@@ -22,7 +22,7 @@ To convert(From x) {
   if constexpr (std::is_same_v<From, Truth>) {
     return static_cast<To>(x.byte != 0);
   } else if constexpr (std::is_same_v<To, Truth>) {
-    return {x != 0};
+    return {static_cast<std::uint8_t>(x != 0)};
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     // C++ leaves a value that is out of range undefined.
     if (x >= -0x1p63 && x < 0x1p63) return static_cast<To>(static_cast<int64_t>(x));
@@ -65,6 +65,8 @@ void convert_tile(const View& from, const View& to) {
     if (from_step == sizeof(From) && to_step == sizeof(To)) {
       for (int64_t i = 0; i < count; ++i)
         reinterpret_cast<To*>(target)[i] = convert<To>(reinterpret_cast<const From*>(source)[i]);
+    } else if (from_step == 0 && to_step == sizeof(To)) {
+      std::fill_n(reinterpret_cast<To*>(target), count, convert<To>(*reinterpret_cast<const From*>(source)));
     } else {
       for (int64_t i = 0; i < count; ++i) {
         *reinterpret_cast<To*>(target + i * to_step) =
@@ -77,7 +79,7 @@ void convert_tile(const View& from, const View& to) {
 template <class T>
 struct Arithmetic {
   static constexpr bool kReal = std::is_floating_point_v<T>;
-  using Wrapping = std::conditional_t<kReal, T, uint64_t>;
+  using Wrapping = std::conditional_t<kReal, T, std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>>;
 
   static bool is_negative(T a) {
     if constexpr (std::is_signed_v<T>) return a < 0;
@@ -174,6 +176,8 @@ void compute_row(Function function, const T* a, const T* b, const T* c, T* out, 
 template <class T>
 void compute_tile(const View* tiles, Function function, Type work, const Type* types) {
   const int result = operand_count(function);
+  if (function == Function::cast && types[1] == work)
+    return with_type(types[0], [&](auto from) { convert_tile<T, decltype(from)>(tiles[0], tiles[1]); });
   const Shape& shape = tiles[result].shape;
   runtime::Scratch scratch;
   View dense[kernels::kMaxOperands + 1];
@@ -206,10 +210,16 @@ void for_each_column(const Stack& x, const Body& body) {
 }  // namespace
 
 void compute(const Elementwise& loop, Function function, Type work, const Type* types) {
-  with_wide_type(work, [&](auto zero) {
+  const auto compute_in = [&](auto zero) {
     loop.for_each_tile(
         [=](const View* tiles) { compute_tile<decltype(zero)>(tiles, function, work, types); });
-  });
+  };
+  // The baseline has no vector comparison of 64-bit integers, and narrower ones go twice as fast anyway.
+  const auto fits_int32 = [](Type type) { return type <= Type::i32; };
+  if (work != Type::i64 || !std::all_of(types, types + operand_count(function) + 1, fits_int32))
+    return with_wide_type(work, compute_in);
+  work = Type::i32;
+  compute_in(std::int32_t{});
 }
 
 void fold(Function function, Type type, const Stack& x, byte* out) {

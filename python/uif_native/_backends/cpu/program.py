@@ -138,7 +138,7 @@ class NativeProgram:
         rows = native.trace(self._native, inputs, "rehearse") if rehearse else None
         if rows is None:
             rows = native.trace(self._native, inputs, "run") or []
-        return [Launch(row[0], *self._titles[row[0]], *row[1:]) for row in rows]
+        return [Launch._make((step, *self._titles[step], *facts)) for step, *facts in rows]
 
 
 def evaluate(step: Step) -> list[Array]:
