@@ -12,10 +12,12 @@ from google.protobuf.message import DecodeError, Message
 
 from ..._backends.cpu.program import check_size
 from ..._spec.types import FLOAT16, Array, DType
+from .large_files import OWN_FILE, parse_leanly
 from .schema import DTYPES, EXTERNAL, ModelMessage
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | Message
 
+_LARGE_FILE = 8 << 20
 _LFS_POINTER = b"version https://git-lfs"
 # Where a tensor without raw data keeps its values, and in what type. The rest are widened to int32.
 _LISTS = {
@@ -36,11 +38,15 @@ def read_model(source: Source) -> tuple[Any, Path | None]:
     """The model, and its path if it came from a file."""
     if isinstance(source, Message) and hasattr(source, "opset_import") and hasattr(source, "graph"):
         return source, None
+    is_large = False
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        if path.stat().st_size > 2**31 - 1:
-            raise ValueError(f"{str(path)!r} is over 2 GB, which no ONNX model is: is it a weight file?")
-        data, what, origin = path.read_bytes(), repr(str(path)), path.absolute()
+        size, what, origin = path.stat().st_size, repr(str(path)), path.absolute()
+        if size >= 2**31:
+            raise ValueError(f"{what} is over 2 GB, which no ONNX model is: is it a weight file?")
+        is_large = size > _LARGE_FILE
+        with path.open("rb") as file:
+            data = file.read(len(_LFS_POINTER) if is_large else -1)
     elif isinstance(source, bytes | bytearray | memoryview):
         data, what, origin = bytes(source), "the data", None
     else:
@@ -48,9 +54,10 @@ def read_model(source: Source) -> tuple[Any, Path | None]:
     refuse_lfs_pointer(data, what)
     if data.startswith(b"PK\x03\x04"):
         raise ValueError(f"{what} is a zip archive, such as a PyTorch checkpoint: export it to ONNX first")
-    problem = f"{what} ({len(data)} bytes) is not an ONNX model, or is truncated: download or export it again"
+    size = size if is_large else len(data)
+    problem = f"{what} ({size} bytes) is not an ONNX model, or is truncated: download or export it again"
     try:
-        model = ModelMessage.FromString(data)
+        model = parse_leanly(path) if is_large else ModelMessage.FromString(data)
     except DecodeError:
         raise ValueError(problem) from None
     if not model.graph.output or not model.opset_import:
@@ -76,6 +83,8 @@ def read_tensor(tensor: Any, origin: Path | None) -> Array:
 def _weight_file(location: str, origin: Path | None) -> Path:
     if origin is None:
         raise ValueError(f"its data is in {location!r}: give the model's path, so that the file can be found")
+    if location == OWN_FILE:
+        return origin
     folder = origin.parent
     path = folder / location
     # Download caches are folders of links, so a link may also lead to where the model's own link does.
@@ -89,7 +98,9 @@ def _weight_file(location: str, origin: Path | None) -> Path:
 
 def _read_external(tensor: Any, origin: Path | None, dtype: DType) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _weight_file(entries.get("location", ""), origin)
+    if "location" not in entries:
+        raise ValueError("its data is said to be in another file, but none is named")
+    path = _weight_file(entries["location"], origin)
     count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
     needed, present = count * dtype.itemsize, path.stat().st_size
     if int(entries.get("length", needed)) != needed:
