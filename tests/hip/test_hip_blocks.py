@@ -7,6 +7,10 @@ from ops.reference import convolve
 
 import uif_native as uif
 from uif_native._backends import select
+from uif_native._graph.builder import Builder
+from uif_native._graph.graph import Graph, Value
+from uif_native._graph.lower import lower
+from uif_native._graph.sizes import Varying
 from uif_native._spec.activation import RELU, Activation
 from uif_native._spec.encoding import Encoding
 from uif_native._spec.layer import Epilogue, Geometry, Layer
@@ -158,3 +162,22 @@ def test_transposed_weights_are_dequantized_by_output_channel(gpu, rng, resident
     assert_array_equal(uif.ConvTranspose1d(weight, groups=2, device=gpu)(x), expected)
     result = uif.conv_transpose1d(x, weight, groups=2, device=gpu)
     assert_array_equal(result.numpy() if resident else result, expected)
+
+
+def test_a_lowered_model_binds_to_the_device_unchanged(double, gpu, rng):
+    weights, bias, matrix = draw(rng, 4, 4, 3, 3), draw(rng, 4), draw(rng, 5, 2)
+    x = Value(FLOAT32, (Varying(), 4, Varying(), 5), "x")
+    add = Builder(Graph([x]))
+    hidden = add("Relu", add("Add", add("Conv", x, weights, bias, pads=[1] * 4), x))
+    add.graph.finish([add("MatMul", hidden, matrix)])
+    backend, host = select(gpu), draw(rng, 2, 4, 3, 5)
+    (result,) = backend.bind(lower(add.graph, backend)).run([backend.upload(host)])
+    padded = np.pad(host, [(0, 0), (0, 0), (1, 1), (1, 1)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    sums = np.einsum("nchwij,ocij->nohw", windows, weights) + bias[:, None, None]
+    assert_array_equal(result.numpy(), np.maximum(sums + host, 0) @ matrix)
+
+    add = Builder(Graph([x]), "odd")
+    add.graph.finish([add("Softmax", x)])
+    with pytest.raises(ValueError, match="Softmax node 'odd' cannot run on hip"):
+        lower(add.graph, backend)

@@ -1,14 +1,22 @@
-"""The devices that run steps. Each back end is imported only when it is asked for."""
+"""The devices that run steps.
+
+A back end is a module or a folder here, named as its device is, with a function `open_device`. Each is
+imported only when it is asked for.
+"""
 
 from __future__ import annotations
 
 import functools
 import re
+from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from . import dlpack
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from .protocol import Backend, DeviceBuffer
 
 _CHOICES = 'use "cpu", "auto", "hip", or "hip:" and a number'
@@ -21,6 +29,12 @@ def _cpu() -> Backend:
     return BACKEND
 
 
+@functools.lru_cache(maxsize=16)
+def _opener(family: str) -> Callable[[int | None], Backend] | None:
+    module = f"{__name__}.{family}"
+    return getattr(import_module(module), "open_device", None) if find_spec(module) else None
+
+
 def select(device: str) -> Backend:
     """The back end that a `device` argument names. "auto" is the first usable GPU, or else the CPU."""
     if not isinstance(device, str):
@@ -28,22 +42,17 @@ def select(device: str) -> Backend:
     name = device.strip().lower()
     if name == "cpu":
         return _cpu()
-    if not (match := re.fullmatch("auto|hip(?::([0-9]{1,9}))?", name)):
-        raise ValueError(f"unknown device {device!r}; {_CHOICES}")
+    if name == "auto":
+        from .hip import DeviceError
 
-    from .hip.discovery import machine
-    from .hip.runtime import DeviceError
-
-    try:
-        gpu = machine.open(int(match[1])) if match[1] else machine.first_usable()
-    except DeviceError:
-        if name == "auto":
+        try:
+            return select("hip")
+        except DeviceError:
             return _cpu()
-        raise
-
-    from .hip.backend import HipBackend
-
-    return HipBackend(gpu)
+    match = re.fullmatch("([a-z]{1,32})(?::([0-9]{1,9}))?", name)
+    if not match or not (open_device := _opener(match[1])):
+        raise ValueError(f"unknown device {device!r}; {_CHOICES}")
+    return open_device(int(match[2]) if match[2] else None)
 
 
 def adopt(value: Any) -> DeviceBuffer | None:

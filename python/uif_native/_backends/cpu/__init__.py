@@ -8,14 +8,14 @@ from ..._spec.steps import Block, Step
 from ..._spec.types import Array, DType, Shape
 from ..protocol import Packed
 from . import calls
-from .program import KINDS, NativeProgram
+from .program import NativeProgram, can_run
 
 
 class CpuBackend:
     name = "cpu"
 
     def supports(self, step: Step) -> bool:
-        return step.kind in KINDS
+        return can_run(step)
 
     def bind(self, block: Block) -> NativeProgram:
         return NativeProgram(block)

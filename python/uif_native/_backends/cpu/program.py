@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..._core import program as native
+from ..._spec.layer import Epilogue
 from ..._spec.steps import Block, Launch, Step, Tensor
 from ..._spec.types import Array, DType
 from .placement import concatenated, leaving
 
-KINDS = native.KINDS
 _ANY_STRIDES = ("layer", "chain")  # Their bits do not depend on how their operands lie.
 
 
@@ -36,6 +36,20 @@ def check_size(shape: Sequence[int], dtype: DType) -> None:
             f"needs {min(needed, 10**300) / 1e9:.3g} GB, and this machine has {memory_size() / 1e9:.3g} GB"
         )
         raise ValueError(f"an array of shape {tuple(shape)} {sizes}")
+
+
+def can_run(step: Step) -> bool:
+    """Some of what the array interface asks of a layer or a product, only its own calls do."""
+    if step.kind == "layer":
+        epilogue = step.parameters["epilogue"]
+        return epilogue.alpha == epilogue.beta == 1 and not step.parameters.get("channels_last")
+    if step.kind == "matmul" and step.parameters:
+        a, b, epilogue = (step.parameters[name] for name in ("a", "b", "epilogue"))
+        is_bare = epilogue.bias is None and epilogue[2:] == Epilogue(epilogue.result)[2:]
+        return is_bare and not (
+            a.quantized or b.quantized or epilogue.result.quantized or any(step.inputs[2:3])
+        )
+    return step.kind in native.KINDS
 
 
 class _Writer:
@@ -77,6 +91,8 @@ class _Writer:
         needed: set[object] = set(block.outputs)
         steps = []
         for step in reversed(block.steps):
+            if not can_run(step):
+                raise ValueError(f"a program has no step of the kind {step.kind!r} with such parameters")
             place = places.get(step.outputs[0])
             touched = [x for x in (*step.inputs, *step.outputs) if x is not None and x.constant is None]
             last = [
