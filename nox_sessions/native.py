@@ -83,9 +83,9 @@ def mingw(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none")
 def macos(session: nox.Session) -> None:
-    """Compile the C++ for macOS on Arm."""
+    """Compile the C++ library and the program of steps for macOS on Arm."""
     # Nothing is linked, not even CMake's probes, which spares zig from building a libc++.
     options = [CHECK_BUILD, "-DCMAKE_CXX_FLAGS=-c -O0", "-DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"]
     build_native_tests(
-        session, "macos", *zig_options(session, "aarch64-macos.11.0"), *options, target="uif_core"
+        session, "macos", *zig_options(session, "aarch64-macos.11.0"), *options, target="uif_program"
     )

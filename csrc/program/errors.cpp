@@ -11,8 +11,10 @@ Words::Words(double number) {
 }
 
 Words::Words(const Sizes& sizes) : text("[") {
-  for (const int64_t size : sizes) text += (text.size() > 1 ? ", " : "") + std::to_string(size);
-  text += "]";
+  constexpr int kMostShown = 64;
+  for (int i = 0; i < std::min(sizes.size(), kMostShown); ++i)
+    text += (i ? ", " : "") + std::to_string(sizes[i]);
+  text += sizes.size() > kMostShown ? ", ...]" : "]";
 }
 
 void fail(std::initializer_list<Words> message, Failure::Cause cause) {

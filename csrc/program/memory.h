@@ -48,7 +48,9 @@ class Memory {
   enum class Home { arena, own, nowhere };
 
   Lease take(int64_t bytes, Home home);
-  // Between runs. An arena that had to grow in pieces is dropped, and the next run gets it in one.
+  int64_t held() const { return held_; }  // the bytes of all live blocks
+  // Between runs. An arena that had to grow in pieces is dropped, and the next run gets it in one. So is a
+  // large one that has long been mostly idle.
   void settle();
 
  private:
@@ -64,7 +66,10 @@ class Memory {
   std::vector<Gap> gaps_;  // by address
   std::deque<Lease::Block> blocks_;
   std::vector<Lease::Block*> unused_;
-  int64_t capacity_ = 0, in_use_ = 0, peak_ = 0;
+  int64_t held_ = 0;
+  int64_t capacity_ = 0, in_use_ = 0, peak_ = 0;  // of the arena; the peak is this run's
+  int64_t wanted_ = 0;                            // by the runs so far
+  int lean_runs_ = 0;
 };
 
 inline Lease::~Lease() {

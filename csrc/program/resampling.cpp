@@ -1,11 +1,18 @@
 #include "program/resampling.h"
 
-#include <numeric>
-
 #include "program/moves.h"
 
 namespace uif::program {
 namespace {
+
+ops::tensor::ResizeAxis unchanged(const Run& run, int64_t size, bool blends) {
+  ops::tensor::ResizeAxis table = reserve_table(run, size, 1, blends);
+  ops::tensor::in_turn(0, size, [&](int64_t cell) {
+    table.sources.push_back(cell);
+    if (blends) table.weights.push_back(1);
+  });
+  return table;
+}
 
 Tensor resample_image(Run& run, Role role, const Tensor& x, const std::vector<Resampling>& axes,
                       bool blends) {
@@ -13,16 +20,14 @@ Tensor resample_image(Run& run, Role role, const Tensor& x, const std::vector<Re
   for (const Resampling& each : axes) shape[each.axis] = each.size;
   const Tensor source = channels_last(run, x);
   Tensor out = run.allocate(role, x.type, shape, channels_last_order(x.rank()));
-  if (out.size() == 0) return out;
   run.launch("", [&] {
     ops::tensor::ResizeAxes tables;
-    const auto table_of = [&](int axis) -> ops::tensor::ResizeAxis& { return tables[3 - x.rank() + axis]; };
     for (int axis = 2; axis < x.rank(); ++axis) {
-      table_of(axis).sources.resize(static_cast<size_t>(x.shape[axis]));
-      std::iota(table_of(axis).sources.begin(), table_of(axis).sources.end(), 0);
-      table_of(axis).weights.assign(table_of(axis).sources.size(), 1);
+      const auto change =
+          std::find_if(axes.begin(), axes.end(), [&](const Resampling& each) { return each.axis == axis; });
+      tables[3 - x.rank() + axis] =
+          change == axes.end() ? unchanged(run, x.shape[axis], blends) : change->table();
     }
-    for (const Resampling& each : axes) table_of(each.axis) = each.table();
     (blends ? ops::tensor::resize_weighted : ops::tensor::resize_nearest)(source.image(), out.image(),
                                                                           tables);
   });
@@ -31,15 +36,26 @@ Tensor resample_image(Run& run, Role role, const Tensor& x, const std::vector<Re
 
 }  // namespace
 
+ops::tensor::ResizeAxis reserve_table(const Run& run, int64_t size, int64_t taps, bool blends) {
+  run.check_size(Type::i32, {size, taps, blends ? 3 : 2});  // A source takes two words, and a weight one.
+  ops::tensor::ResizeAxis table{taps, {}, {}};
+  table.sources.reserve(static_cast<size_t>(size * taps));
+  if (blends) table.weights.reserve(static_cast<size_t>(size * taps));
+  return table;
+}
+
 Tensor resample(Run& run, const Tensor& x, const std::vector<Resampling>& axes, bool blends) {
   if (axes.empty()) return x;
   if (blends) require_type(x, Type::f32);
   bool is_image = x.rank() <= 5;
+  Sizes shape = x.shape;
   for (const Resampling& each : axes) {
     if (x.shape[each.axis] == 0 && each.size > 0)
       fail({"axis ", each.axis, " is empty: it has nothing to repeat"});
     is_image &= each.axis >= 2;
+    shape[each.axis] = each.size;
   }
+  if (shape.contains(0)) return run.allocate(Role::result, x.type, shape);
   if (is_image) return resample_image(run, Role::result, x, axes, blends);
 
   Tensor result = x;

@@ -8,6 +8,8 @@ namespace {
 
 constexpr int64_t kMostRehearsedBytes = 1 << 16;
 constexpr int kMostSlots = 1 << 26;
+// Even an empty tensor has strides, which must not overflow.
+constexpr double kMostSpannedBytes = 0x1p56;
 
 int read_slot(int64_t slot) {
   if (slot < 0 || slot >= kMostSlots) fail({"slot ", slot, " is out of range"});
@@ -25,7 +27,9 @@ std::vector<Step::Input> read_inputs(const Parameter& list) {
   std::vector<Step::Input> inputs;
   for (const Parameter& item : list.items()) {
     inputs.push_back({item.find<int64_t>() ? read_slot(item.integer()) : -1, std::nullopt, false});
-    if (item && inputs.back().slot < 0) inputs.back().constant = item.get<Tensor>();
+    if (!item || inputs.back().slot >= 0) continue;
+    const Tensor& constant = inputs.back().constant.emplace(item.get<Tensor>());
+    check_size(constant.type, constant.shape, kMostSpannedBytes);
   }
   return inputs;
 }
@@ -88,8 +92,9 @@ void check_size(Type type, const Sizes& shape, double memory_limit) {
     is_empty |= size == 0;
     if (size > 0) bytes *= static_cast<double>(size);
   }
-  // Even an empty tensor has strides, which must not overflow.
-  if (bytes > (is_empty ? 0x1p56 : memory_limit)) {
+  if (is_empty && bytes > kMostSpannedBytes)
+    fail({"the shape ", shape, " is too large, even for an empty array"});
+  if (!is_empty && bytes > memory_limit) {
     fail({"an array of shape ", shape, " needs ", bytes / 1e9, " GB, and this machine has ",
           memory_limit / 1e9, " GB"});
   }
@@ -146,12 +151,15 @@ const Tensor& Run::input(int index) const {
 }
 
 void Run::give(Tensor tensor, int index) {
+  // A rehearsal may have placed it, and only then found the step too large to compute.
+  if (!computes_) tensor.base = nullptr;
   if (index < outputs()) slot_of(workspace_, step_.outputs[index]) = std::move(tensor);
 }
 
 void Run::enter(const Block& block, int first) {
   for (const int slot : block.inputs()) slot_of(workspace_, slot) = input(first++);
   int index = 0;
+  computes_ = true;  // The block's own steps have decided that for each output.
   for (Tensor& result : block.run(workspace_)) give(std::move(result), index++);
 }
 
@@ -162,6 +170,11 @@ void Run::check_size(Type type, const Sizes& shape) const {
 Tensor Run::fresh(Tensor layout, bool own) {
   const int64_t bytes = layout.size() * layout.item_size();
   if (workspace_.rehearses && bytes > kMostRehearsedBytes) computes_ = false;
+  if (const double total = static_cast<double>(workspace_.memory.held() + bytes);
+      computes_ && total > workspace_.memory_limit) {
+    fail({"with an array of shape ", layout.shape, ", the run needs ", total / 1e9,
+          " GB at once, and this machine has ", workspace_.memory_limit / 1e9, " GB"});
+  }
   using Home = Memory::Home;
   layout.lease = workspace_.memory.take(bytes, !computes_ ? Home::nowhere : own ? Home::own : Home::arena);
   layout.base = layout.lease.block()->data;

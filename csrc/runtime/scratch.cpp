@@ -6,33 +6,13 @@
 #include <vector>
 
 #include "runtime/buffer.h"
-
-#if defined(__SANITIZE_ADDRESS__)
-#define UIF_ASAN 1
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define UIF_ASAN 1
-#endif
-#endif
-#if defined(UIF_ASAN)
-#include <sanitizer/asan_interface.h>
-#endif
+#include "runtime/poison.h"
 
 namespace uif::runtime {
 namespace {
 
 constexpr size_t kSmallestChunk = size_t{256} << 10;
 constexpr size_t kMostKept = size_t{64} << 20;  // One unusual call must not cost memory for good.
-
-#if defined(UIF_ASAN)
-constexpr size_t kGap = 256;
-void poison(std::byte* start, size_t bytes) { ASAN_POISON_MEMORY_REGION(start, bytes); }
-void unpoison(std::byte* start, size_t bytes) { ASAN_UNPOISON_MEMORY_REGION(start, bytes); }
-#else
-constexpr size_t kGap = 0;
-void poison(std::byte*, size_t) {}
-void unpoison(std::byte*, size_t) {}
-#endif
 
 }  // namespace
 
@@ -70,7 +50,7 @@ Scratch::Scratch()
 
 Scratch::~Scratch() {
   std::vector<Buffer>& chunks = arena_.chunks;
-  for (size_t i = chunk_; kGap > 0 && i <= arena_.chunk && i < chunks.size(); ++i) {
+  for (size_t i = chunk_; kPoisonedGap > 0 && i <= arena_.chunk && i < chunks.size(); ++i) {
     const size_t start = i == chunk_ ? used_ : 0;
     poison(chunks[i].data() + start, (i == arena_.chunk ? arena_.used : chunks[i].size()) - start);
   }
@@ -84,7 +64,7 @@ Scratch::~Scratch() {
 
 std::byte* Scratch::take(size_t bytes) {
   if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
-  const size_t padded = (bytes + kGap + Buffer::kAlignment - 1) & ~(Buffer::kAlignment - 1);
+  const size_t padded = (bytes + kPoisonedGap + Buffer::kAlignment - 1) & ~(Buffer::kAlignment - 1);
   if (arena_.chunks.empty() || padded > arena_.chunks[arena_.chunk].size() - arena_.used) {
     arena_.advance(padded);
   }

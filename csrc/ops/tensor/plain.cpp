@@ -201,7 +201,7 @@ void compute_tile(const View* tiles, Function function, Type work, const Type* t
 template <class T, class Body>
 void for_each_column(const Stack& x, const Body& body) {
   const int64_t columns = x.outer * x.inner;
-  split(columns, columns * x.n, [&](int64_t first, int64_t end) {
+  split(columns, columns * std::max<int64_t>(x.n, 1), [&](int64_t first, int64_t end) {
     for (int64_t i = first; i < end; ++i)
       body(i, reinterpret_cast<const T*>(x.data) + (x.n ? i / x.inner * x.n * x.inner + i % x.inner : 0));
   });
@@ -229,7 +229,7 @@ void fold(Function function, Type type, const Stack& x, byte* out) {
     const auto with = [&](auto combine, T nothing) {
       for_each_column<T>(x, [&](int64_t index, const T* column) {
         T total = x.n ? column[0] : nothing;
-        for (int64_t i = 1; i < x.n; ++i) total = combine(total, column[i * x.inner]);
+        in_turn(1, x.n, [&](int64_t i) { total = combine(total, column[i * x.inner]); });
         reinterpret_cast<T*>(out)[index] = total;
       });
     };
@@ -246,9 +246,10 @@ void find_largest(Type type, const Stack& x, bool last, int64_t* out) {
       const int64_t step = last ? -1 : 1, start = last ? x.n - 1 : 0;
       int64_t place = start;
       T best = column[start * x.inner];
-      for (int64_t seen = 1, i = start + step; seen < x.n && best == best; ++seen, i += step) {
-        if (!(column[i * x.inner] <= best)) best = column[i * x.inner], place = i;
-      }
+      in_turn(1, x.n, [&](int64_t seen) {
+        const int64_t i = start + seen * step;
+        if (!(column[i * x.inner] <= best) && best == best) best = column[i * x.inner], place = i;
+      });
       out[index] = place;
     });
   });

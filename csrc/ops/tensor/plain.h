@@ -5,6 +5,7 @@
 #include "ops/tensor/element_type.h"
 #include "ops/tensor/elementwise.h"
 #include "ops/tensor/reduce.h"
+#include "runtime/interrupt.h"
 
 namespace uif::ops::tensor {
 
@@ -41,6 +42,18 @@ enum class Function {
 };
 constexpr int operand_count(Function function) {
   return function < Function::add ? 1 : function < Function::where ? 2 : 3;
+}
+
+// Calls body(i) for each i from `first` to `end`, in order, and heeds interrupts. A call touches about so
+// many `elements`.
+template <class Body>
+void in_turn(int64_t first, int64_t end, const Body& body, int64_t elements = 1) {
+  constexpr int64_t kUncheckedElements = 1 << 16;
+  const int64_t stretch = std::max<int64_t>(kUncheckedElements / std::max<int64_t>(elements, 1), 1);
+  while (first < end) {
+    for (const int64_t stop = std::min(end, first + stretch); first < stop; ++first) body(first);
+    if (first < end) runtime::check_interrupt();
+  }
 }
 
 // `types` has each operand's, the result's last. They are converted to and from `work`, a widened type.

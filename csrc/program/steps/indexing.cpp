@@ -9,6 +9,17 @@
 namespace uif::program {
 namespace {
 
+using ops::tensor::in_turn;
+
+void move_slice(std::byte* to, const std::byte* from, int64_t bytes) {
+  constexpr int64_t kPiece = 1 << 22;
+  for (; bytes > kPiece; to += kPiece, from += kPiece, bytes -= kPiece) {
+    std::memcpy(to, from, kPiece);
+    runtime::check_interrupt();
+  }
+  std::memcpy(to, from, static_cast<size_t>(bytes));
+}
+
 int64_t checked(int64_t index, int axis, int64_t size) {
   if (index < -size || index >= size)
     fail({"index ", index, " is out of range for axis ", axis, ", of size ", size});
@@ -23,12 +34,12 @@ Tensor places_of(Run& run, const Tensor& indices, const Sizes& shape, int first,
   Tensor places = run.allocate(Role::temporary, Type::i64, {given.size() / count});
   run.launch("", [&] {
     const int64_t* index = given.as<int64_t>();
-    for (int64_t i = 0; i < places.shape[0]; ++i) {
+    in_turn(0, places.shape[0], [&](int64_t i) {
       int64_t place = 0;
       for (int axis = first; axis < first + count; ++axis)
         place = place * shape[axis] + checked(*index++, axis, shape[axis]);
       places.as<int64_t>()[i] = place;
-    }
+    });
   });
   return places;
 }
@@ -44,8 +55,7 @@ Tensor gather(Run& run, const Tensor& x, const Tensor& indices, int first, int c
     ops::tensor::split(product_of(before) * each, out.size(), [&](int64_t begin, int64_t end) {
       const std::byte* from = source.data() + begin / each * plane;
       for (int64_t i = begin, place = begin % each; i < end; ++i) {
-        std::memcpy(out.data() + i * bytes, from + places.as<int64_t>()[place] * bytes,
-                    static_cast<size_t>(bytes));
+        move_slice(out.data() + i * bytes, from + places.as<int64_t>()[place] * bytes, bytes);
         if (++place == each) place = 0, from += plane;
       }
     });
@@ -89,9 +99,10 @@ const Kind kScatterAt("scatter_at", [](Run& run) {
   if (!out.is_same_view(x)) copy(run, x, out);
   run.launch("", [&] {
     const int64_t bytes = product_of(slice) * x.item_size();
-    for (int64_t i = 0; i < places.shape[0] && bytes > 0; ++i)
-      std::memcpy(out.data() + places.as<int64_t>()[i] * bytes, updates.data() + i * bytes,
-                  static_cast<size_t>(bytes));
+    const auto put = [&](int64_t i) {
+      move_slice(out.data() + places.as<int64_t>()[i] * bytes, updates.data() + i * bytes, bytes);
+    };
+    if (bytes > 0) in_turn(0, places.shape[0], put, product_of(slice));
   });
   run.give(std::move(out));
 });

@@ -39,6 +39,7 @@ const Kind kMatmul("matmul", [](Run& run) {
   const double flops = 2 * static_cast<double>(out.size()) * static_cast<double>(call.k);
   if (flops >= 0x1p60) fail({"the product is too large ever to finish"});
   if (is_exact) check_terms(call.k);
+  if (out.size() == 0) return run.give(std::move(out));  // Its other sizes may be absurd.
 
   const Tensor all_a = a.broadcast(batch + Sizes{call.m, call.k}),
                all_b = b.broadcast(batch + Sizes{call.k, call.n});

@@ -7,15 +7,14 @@ namespace {
 
 enum class Mode { constant, reflect, edge, wrap };
 
-ops::tensor::ResizeAxis sources(Mode mode, int64_t size, int64_t before, int64_t length) {
+ops::tensor::ResizeAxis sources(const Run& run, Mode mode, int64_t size, int64_t before, int64_t length) {
   const int64_t period = mode == Mode::wrap ? size : std::max<int64_t>(2 * size - 2, 1);
-  ops::tensor::ResizeAxis table{1, {}, {}};
-  table.sources.reserve(static_cast<size_t>(length));
-  for (int64_t place = -before; place < length - before; ++place) {
+  ops::tensor::ResizeAxis table = reserve_table(run, length, 1, false);
+  ops::tensor::in_turn(-before, length - before, [&](int64_t place) {
     int64_t source = std::clamp<int64_t>(place, 0, size - 1);
     if (source != place && mode != Mode::edge) source = (place % period + period) % period;
     table.sources.push_back(source < size ? source : period - source);
-  }
+  });
   return table;
 }
 
@@ -55,7 +54,7 @@ const Kind kPad("pad", [](const Parameter& p) -> Work {
       const int64_t border = before[axis] = std::clamp<int64_t>(before[axis], 0, length - size);
       x = x.sliced(axis, first, size);
       if (length > size)
-        padded.push_back({axis, length, [=] { return sources(mode, size, border, length); }});
+        padded.push_back({axis, length, [=, &run] { return sources(run, mode, size, border, length); }});
     }
     if (mode != Mode::constant || padded.empty()) return run.give(resample(run, x, padded, false));
     const Tensor fill = run.optional(2) ? reshape(run, run.input(2), {}) : Tensor::scalar(x.type, &kZero);

@@ -9,6 +9,7 @@
 namespace uif::program {
 namespace {
 
+using ops::tensor::in_turn;
 using ops::tensor::ResizeAxis;
 
 enum class Mode { nearest, linear, cubic };
@@ -51,8 +52,9 @@ class Resize {
       const Stretch stretch = stretches[static_cast<size_t>(i)];
       shape[axes[i]] = stretch.size;
       if (stretch.size == stretch.old_size && stretch.scale == 1) continue;
-      changes.push_back({static_cast<int>(axes[i]), stretch.size, [this, stretch] {
-                           return mode_ == Mode::nearest ? nearest_cells(stretch) : blended_cells(stretch);
+      changes.push_back({static_cast<int>(axes[i]), stretch.size, [this, &run, stretch] {
+                           return mode_ == Mode::nearest ? nearest_cells(run, stretch)
+                                                         : blended_cells(run, stretch);
                          }});
     }
     run.check_size(x.type, shape);
@@ -72,6 +74,7 @@ class Resize {
       auto& [old_size, size, scale] = stretches[i];
       if (scales.empty()) {
         size = sizes[static_cast<int64_t>(i)];
+        if (size < 0) fail({"sizes=", sizes, " has a negative size"});
         if (old_size) scale = static_cast<float>(static_cast<double>(size) / static_cast<double>(old_size));
       } else {
         scale = static_cast<float>(scales[i]);
@@ -105,16 +108,16 @@ class Resize {
     }
   }
 
-  ResizeAxis nearest_cells(const Stretch& stretch) const {
-    ResizeAxis table{1, {}, {}};
-    for (int64_t cell = 0; cell < stretch.size; ++cell) {
+  ResizeAxis nearest_cells(const Run& run, const Stretch& stretch) const {
+    ResizeAxis table = reserve_table(run, stretch.size, 1, false);
+    in_turn(0, stretch.size, [&](int64_t cell) {
       const float x = centre(stretch, cell);
       const float source = rounding_ == Rounding::prefer_floor  ? std::ceil(x - 0.5f)
                            : rounding_ == Rounding::prefer_ceil ? std::floor(x + 0.5f)
                            : rounding_ == Rounding::floor       ? std::floor(x)
                                                                 : std::ceil(x);
       table.sources.push_back(std::clamp<int64_t>(static_cast<int64_t>(source), 0, stretch.old_size - 1));
-    }
+    });
     return table;
   }
 
@@ -125,23 +128,27 @@ class Resize {
     return distance < 2 ? ((distance - 5) * distance + 8) * distance * a - 4 * a : 0;
   }
 
-  ResizeAxis blended_cells(const Stretch& stretch) const {
+  ResizeAxis blended_cells(const Run& run, const Stretch& stretch) const {
     const double width = antialias_ ? std::max(1.0 / stretch.scale, 1.0) : 1;  // of the filter
     const auto reach = static_cast<int64_t>(std::ceil((mode_ == Mode::linear ? 1 : 2) * width));
-    ResizeAxis table{2 * reach, {}, {}};
+    ResizeAxis table = reserve_table(run, stretch.size, 2 * reach, true);
     std::vector<double> weights;
-    for (int64_t cell = 0; cell < stretch.size; ++cell) {
+    weights.reserve(static_cast<size_t>(table.taps));
+    const auto add_cell = [&](int64_t cell) {
       const double x = centre(stretch, cell);
       const auto below = static_cast<int64_t>(std::floor(x));
       double total = 0;
       weights.clear();
-      for (int64_t place = below + 1 - reach; place <= below + reach; ++place) {
+      in_turn(below + 1 - reach, below + 1 + reach, [&](int64_t place) {
         table.sources.push_back(std::clamp<int64_t>(place, 0, stretch.old_size - 1));
         const bool counts = !inside_only_ || place == table.sources.back();
         total += weights.emplace_back(counts ? weight(std::abs(static_cast<double>(place) - x) / width) : 0);
-      }
-      for (const double each : weights) table.weights.push_back(static_cast<float>(each / total));
-    }
+      });
+      in_turn(0, table.taps, [&](int64_t tap) {
+        table.weights.push_back(static_cast<float>(weights[static_cast<size_t>(tap)] / total));
+      });
+    };
+    in_turn(0, stretch.size, add_cell, table.taps);
     return table;
   }
 

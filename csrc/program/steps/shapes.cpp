@@ -33,7 +33,8 @@ Tensor count_up(Run& run, Type type, T start, T step, double length) {
   if (!(length < 0x1p62)) fail({"a range of ", length, " numbers has no end"});
   Tensor out = run.allocate(Role::dense_result, type, {static_cast<int64_t>(std::max(length, 0.0))});
   run.launch("", [&] {
-    for (int64_t i = 0; i < out.shape[0]; ++i) out.as<T>()[i] = start + static_cast<T>(i) * step;
+    T* const values = out.as<T>();
+    ops::tensor::in_turn(0, out.shape[0], [&](int64_t i) { values[i] = start + static_cast<T>(i) * step; });
   });
   return out;
 }

@@ -154,7 +154,8 @@ const Kind kBlocks("rearrange_blocks", [](const Parameter& p) -> Work {
         depth_first ? Sizes{n, depth, block, block, h, w} : Sizes{n, block, block, depth, h, w};
     const Sizes order = depth_first ? Sizes{0, 1, 4, 2, 5, 3} : Sizes{0, 3, 4, 1, 5, 2};
     if (to_space) {
-      run.give(reshape(run, reshape(run, x, deep).transposed(order), {n, depth, h * block, w * block}));
+      const Tensor blocks = reshape(run, x, deep);  // This refuses sizes that would overflow below.
+      run.give(reshape(run, blocks.transposed(order), {n, depth, h * block, w * block}));
     } else {
       const Tensor blocks = reshape(run, x, {n, depth, h, block, w, block});
       run.give(reshape(run, blocks.transposed(inverse(order)), {n, depth * block * block, h, w}));
