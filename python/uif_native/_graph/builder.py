@@ -9,7 +9,7 @@ import numpy as np
 
 from .._spec.types import Array
 from .folding import compute, is_stored
-from .graph import Graph, Node, ShapeRule, Value, Work
+from .graph import MOST_NUMBERS, Graph, Node, ShapeRule, Value, Work
 from .registry import OPERATORS, Operator
 from .sizes import Sizes, Unknown
 
@@ -38,6 +38,8 @@ class Builder:
         try:
             if operator.moved and not attributes.keys().isdisjoint(operator.moved):
                 attributes = _move_attributes(operator, values, attributes)
+            if None in values[: operator.fewest_inputs]:
+                raise ValueError(f"it lacks its input {operator.inputs[values.index(None)]!r}")
             if operator.expands:
                 result = operator.function(self, *values, **attributes)
                 return result if isinstance(result, list) else [result]
@@ -71,7 +73,8 @@ class Builder:
             *(Value(dtype, _shape(shape), node.name) for dtype, shape in work.further[: count - 1]),
         ]
         if _is_foldable(node):
-            if node.op == "Transpose" and (quantized := self._transpose_quantized(node)):
+            is_transposed = node.op == "Transpose" and first.shape is not None
+            if is_transposed and (quantized := self._transpose_quantized(node)):
                 return [quantized]
             try:
                 return self._fold(node, outputs)
@@ -117,12 +120,15 @@ def _shape(rule: ShapeRule) -> Sizes | None:
         shape = rule()
     except Unknown:
         return None
-    return None if any(isinstance(size, int) and size < 0 for size in shape) else shape
+    return None if any(isinstance(size, int) and not 0 <= size < 2**63 for size in shape) else shape
 
 
 def _learn_elements(value: Value, work: Work) -> None:
     assert work.elements is not None
     if value.shape is None or len(value.shape) > 1 or value.dtype.kind != "i" or value.dtype.itemsize < 4:
+        return
+    count = value.shape[0] if value.shape else 1
+    if not isinstance(count, int) or count > MOST_NUMBERS:
         return
     try:
         elements = tuple(work.elements())
@@ -130,7 +136,7 @@ def _learn_elements(value: Value, work: Work) -> None:
         return
     limit = 1 << (8 * value.dtype.itemsize - 1)
     numbers = [x for x in elements if isinstance(x, int)]
-    if len(elements) == (value.shape[0] if value.shape else 1) and all(-limit <= x < limit for x in numbers):
+    if len(elements) == count and all(-limit <= x < limit for x in numbers):
         value.elements = elements
         if len(numbers) == len(elements):
             value.constant = np.array(numbers, value.dtype).reshape(value.shape)

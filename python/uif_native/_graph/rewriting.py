@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from .builder import Builder
 from .graph import Graph, Node, Value
 from .patterns import Pattern
@@ -28,6 +30,12 @@ class Pass:
         return register
 
     def __call__(self, graph: Graph) -> None:
+        with np.errstate(
+            all="ignore"
+        ):  # Rules compute on weights, which may overflow as quietly as in a run.
+            self._visit(graph)
+
+    def _visit(self, graph: Graph) -> None:
         nodes, graph.nodes = graph.nodes, []
         add, rules, has_changed = Builder(graph), self._rules, False
         for node in nodes:
@@ -35,7 +43,7 @@ class Pass:
                 node.inputs = [x and (x.replacement or x) for x in node.inputs]
             if node.kind == "if":
                 for subgraph in node.subgraphs():
-                    self(subgraph)
+                    self._visit(subgraph)
             tried = rules.get(node.op) or rules.get(node.kind)
             if tried and node.outputs and self._rewrite(add, node):
                 has_changed = True

@@ -2,6 +2,7 @@
 
 Two of them are equal only if they are so in every run. That is why each axis of each input gets an unknown of
 its own, whatever name the model gives it: nothing makes a caller honour those names.
+An unknown is never negative, but it may be 0.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ Terms: TypeAlias = dict[tuple[str, ...], int]  # each product of unknowns, and i
 
 _serials = itertools.count()
 _MOST_TERMS, _LONGEST_NAME = 8, 200
+_LARGEST_COEFFICIENT = 2**30
 
 
 class Unknown(Exception):
@@ -90,11 +92,22 @@ def _size(terms: Terms) -> Size:
     terms = {names: count for names, count in terms.items() if count}
     if not any(terms):
         return terms.get((), 0)
-    return Varying(terms if len(terms) <= _MOST_TERMS and max(map(len, terms)) <= _MOST_TERMS else None)
+    # What is not worth following becomes an unknown, or a difference of two if it could be negative.
+    if max(map(abs, terms.values())) > _LARGEST_COEFFICIENT:  # It may well wrap round.
+        return Varying() - Varying()
+    if len(terms) > _MOST_TERMS or max(map(len, terms)) > _MOST_TERMS:
+        return Varying() if min(terms.values()) > 0 else Varying() - Varying()
+    return Varying(terms)
 
 
 def is_never_negative(size: Size) -> bool:
     return all(count >= 0 for count in _terms(size).values())
+
+
+def is_zero_only_with(size: Varying, other: Size) -> bool:
+    """Whether `other` is sure to be 0 in any run in which `size`, whose terms are all positive, is."""
+    factors = [set(names) for names in size.terms]  # Each of these products is then 0.
+    return all(any(map(set(names).issuperset, factors)) for names in _terms(other))
 
 
 def unknowns(count: int) -> Sizes:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from ..._backends.protocol import Backend, Packed
 from ..._spec.encoding import Encoding
 from ..._spec.layer import Epilogue, Layer
@@ -58,7 +60,8 @@ class StepWriter:
             if encoding.quantized and not takes_integers:
                 spread = (-1,) + (1,) * (weights.ndim - 1)
                 steps = weights - encoding.zero_point.astype(FLOAT32).reshape(spread)
-                layer = Layer(geometry, steps * encoding.scale.reshape(spread), Encoding(FLOAT32))
+                with np.errstate(all="ignore"):
+                    layer = Layer(geometry, steps * encoding.scale.reshape(spread), Encoding(FLOAT32))
             self._packed[key] = self._backend.pack(layer._replace(algorithm=self._algorithm))
         return self._packed[key]
 

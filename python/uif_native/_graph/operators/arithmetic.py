@@ -82,7 +82,11 @@ def where(condition: Value, x: Value, y: Value) -> Work:
 # `saturate` and `round_mode` concern only the 8-bit float types, which are refused as types.
 @operator("Cast")
 def cast(x: Value, *, to: DType, saturate: int = 1, round_mode: str = "up") -> Work:
-    return Work("cast", to, x.shape, {"to": to}, elements=lambda: x.numbers)
+    def elements() -> Iterator[Size | None]:
+        """Of what varies, only sizes are trusted to survive a narrower type."""
+        return (n if isinstance(n, int) or (n and is_never_negative(n)) else None for n in x.numbers)
+
+    return Work("cast", to, x.shape, {"to": to}, elements=elements)
 
 
 @expansion("CastLike")

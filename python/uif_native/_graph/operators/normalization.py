@@ -78,9 +78,8 @@ def local_response_norm(
     # With the channels as the one spatial axis, the neighbourhood's mean is an average pool.
     squares = add("Transpose", add("Reshape", add("Mul", x, x), np.array([0, 0, -1], INT64)), perm=[0, 2, 1])
     window = {"kernel_shape": [size], "pads": [(size - 1) // 2, size // 2], "count_include_pad": 1}
-    energy = add(
-        "Reshape", add("Transpose", add("AveragePool", squares, **window), perm=[0, 2, 1]), add("Shape", x)
-    )
+    means = add("Transpose", add("AveragePool", squares, **window), perm=[0, 2, 1])
+    energy = add("Reshape", means, add("Shape", x), allowzero=1)
     base = add("Add", add("Mul", energy, np.array(alpha, FLOAT32)), np.array(bias, FLOAT32))
     if beta != 0.75:
         return add("Div", x, add("Pow", base, np.array(beta, FLOAT32)))

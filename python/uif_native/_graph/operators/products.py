@@ -30,9 +30,9 @@ def convolution(
     **attributes: Any,
 ) -> Work:
     """The step reads x, the weights, a bias, and for exact sums the two zero points."""
-    shape = weights.shape or ()
+    shape = weights.shape
     channels = [0, 0]  # in and out; the step reads them off the weights, so they may stay open
-    if shape and all(isinstance(size, int) for size in shape):
+    if shape is not None and all(isinstance(size, int) for size in shape):
         if not 3 <= len(shape) <= 5 or 0 in shape or (kernel_shape and tuple(kernel_shape) != shape[2:]):
             raise ValueError(
                 f"weights of shape {shape} do not suit a kernel of {list(kernel_shape) or '1 to 3 axes'}"

@@ -106,7 +106,7 @@ def integer_conv(
 
 
 def _multiply_exactly(a: Any, b: Any, a_zero: Any = None, b_zero: Any = None) -> Any:
-    by_row = 0 if a_zero is None else a_zero[:, None] if a_zero.ndim == 1 else a_zero
+    by_row = 0 if a_zero is None else a_zero[:, None] if a_zero.ndim == 1 < a.ndim else a_zero
     return np.asarray(
         (a.astype(INT64) - by_row) @ (b.astype(INT64) - (0 if b_zero is None else b_zero)), INT32
     )
@@ -115,7 +115,7 @@ def _multiply_exactly(a: Any, b: Any, a_zero: Any = None, b_zero: Any = None) ->
 @operator("MatMulInteger")
 def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None) -> Work:
     work = matmul(a, b)
-    if (a_zero and a_zero.shape not in (None, (), (1,))) or (b_zero and len(b_zero.shape or ()) > 1):
+    if (a_zero and a_zero.shape not in ((), (1,))) or (b_zero and (b_zero.shape is None or b_zero.rank > 1)):
         # The kernels take no zero point for each row, or for each matrix of a batch.
         return Work("host", INT32, work.shape, {"function": _multiply_exactly})
     return work._replace(reads=[0, 1, None, 2, 3])

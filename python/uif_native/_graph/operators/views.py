@@ -8,7 +8,7 @@ from ..._spec.types import FLOAT32, INT64
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
-from ..sizes import Size, Sizes, Unknown, Varying, axis_index, product, replaced, unknowns
+from ..sizes import Size, Sizes, Unknown, Varying, axis_index, is_zero_only_with, product, replaced, unknowns
 from .shapes import as_size
 
 _AXES = {"axes": INT64}
@@ -28,12 +28,21 @@ def dropout(
     return x
 
 
+def _copied_if_zero(size: Size, old: Size) -> Size:
+    """A 0 stands for the input's own size, and so does a varying size in the runs in which it is 0."""
+    if isinstance(size, int):
+        return size or old
+    return size if size == old or is_zero_only_with(size, old) else Varying()
+
+
 @operator("Reshape")
 def reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Work:
     def result() -> Sizes:
         given = shape.numbers
-        old = (*(x.shape or ()), *unknowns(len(given) - len(x.shape or ())))
-        sizes = [old[axis] if n == 0 and not allowzero else as_size(n) for axis, n in enumerate(given)]
+        sizes = list(map(as_size, given))
+        if not allowzero:
+            old = unknowns(len(sizes)) if x.shape is None else x.shape
+            sizes[: len(old)] = map(_copied_if_zero, sizes, old)
         if given.count(-1) == 1 and x.shape is not None:
             free = given.index(-1)
             rest = product(sizes[:free] + sizes[free + 1 :])

@@ -39,8 +39,7 @@ def fold_arithmetic(add: Builder, product: Value, operand: Value, result: Value)
     values = np.full(channels, stored(operand).ravel(), FLOAT32)
     if op in ("Add", "Sub"):
         return _fold(add, node, None, values if op == "Add" else -values)
-    with np.errstate(all="ignore"):
-        return _fold(add, node, values if op == "Mul" else 1 / values, np.zeros_like(values))
+    return _fold(add, node, values if op == "Mul" else 1 / values, np.zeros_like(values))
 
 
 @SIMPLIFY.rule(Op("Affine", PRODUCT, stored_value("scale"), stored_value("shift")))
@@ -81,4 +80,5 @@ def _scaled(add: Builder, node: Node, scale: Array) -> Input:
         scale = np.repeat(scale.reshape(groups, -1), len(values) // groups, axis=0)
     trailing = 0 if node.op in DENSE else values.ndim - scale.ndim
     scaled: Array = values * scale.reshape(scale.shape + (1,) * trailing)
-    return scaled
+    # An infinite weight would make NaN of a zero in the input. Only a scale past 1 can overflow.
+    return scaled if np.abs(scale).max() <= 1 or np.isfinite(scaled).all() else None
