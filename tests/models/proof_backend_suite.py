@@ -12,6 +12,8 @@ from onnx.backend.test.loader import load_model_tests
 from uif_native._formats.onnx.support import supported_operators
 from uif_native.onnx import UnsupportedModelError, backend
 
+from .support import reference_session, simplified
+
 DOCS = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8")
 LIGHT = sorted((Path(onnx.__file__).parent / "backend" / "test" / "data" / "light").glob("*.onnx"))
 OPERATORS = set(supported_operators())
@@ -44,28 +46,57 @@ def exclusion(case):
     )
 
 
-def check(case):
+def check(case, run):
     def arrays(values):
         return [
             onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x)
             for x in values
         ]
 
-    prepared = backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
-        for actual, expected in zip(prepared.run(arrays(inputs)), arrays(outputs), strict=True):
+        for actual, expected in zip(run(arrays(inputs)), arrays(outputs), strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
+
+
+def by_onnx_runtime(case, source):
+    session, names = reference_session(source), [x.name for x in case.model.graph.input]
+    return lambda inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def in_a_known_opset(source):
+    """ONNX Runtime trails onnx by a few opsets, in which most operators only gain types."""
+    known = onnx.ModelProto.FromString(source)
+    known.ir_version = min(known.ir_version, 13)
+    known.opset_import[0].version = min(known.opset_import[0].version, 25)
+    return known
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_case(case):
     row = exclusion(case)
     if row is None:
-        check(case)
+        check(case, backend.prepare(case.model).run)
     else:
         with pytest.raises(UnsupportedModelError if row[2] else AssertionError):
-            check(case)
+            check(case, backend.prepare(case.model).run)
+
+
+def test_onnx_runtime_passes_the_same_cases_as_we_write_them():
+    failures, proven = {}, set()
+    for case in (case for case in CASES if exclusion(case) is None):
+        try:
+            written = simplified(case.model)
+            try:
+                check(case, by_onnx_runtime(case, in_a_known_opset(case.model.SerializeToString())))
+            except Exception:  # It lacks a type or an attribute, or is itself wrong here.
+                continue
+            check(case, by_onnx_runtime(case, in_a_known_opset(written)))
+            proven.update(node.op_type for node in case.model.graph.node)
+        except Exception as error:
+            failures[case.name] = " ".join(str(error).split())
+    assert not failures
+    assert proven == OPERATORS
 
 
 def test_the_docs_give_the_true_operators_and_counts():

@@ -34,14 +34,19 @@ def unary_model(body, opset=18, **constants):
     return model("(float[] x) => (float[] y)", body, opset, **constants)
 
 
-def reference(source, feeds):
+def reference_session(source):
     """Without optimizations, so that a quantized model is computed in float32, as it is written."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    options.enable_mem_reuse = False  # It would trust that sizes of one name are equal.
     source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-    return onnxruntime.InferenceSession(source, options).run(None, feeds)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def reference(source, feeds):
+    return reference_session(source).run(None, feeds)
 
 
 def assert_close(actual, expected, tolerance=1e-4):
@@ -63,8 +68,16 @@ def simplified(source):
     network, header = read(source)
     simplify(network.graph)
     written = write(network, header.opset)
-    onnx.shape_inference.infer_shapes(written, check_type=True, strict_mode=True)
+    shaped = onnx.shape_inference.infer_shapes(written, check_type=True, strict_mode=True)
+    for port in (*shaped.graph.input, *shaped.graph.output):
+        port.type.tensor_type.shape.SetInParent()  # Only the checker insists on a rank.
+    onnx.checker.check_model(shaped)
     return written
+
+
+def assert_written_agrees(source, feeds, tolerance=1e-4):
+    for actual, expected in zip(reference(simplified(source), feeds), reference(source, feeds), strict=True):
+        assert_close(actual, expected, tolerance)
 
 
 def launches_of(session, feeds):

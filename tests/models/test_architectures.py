@@ -12,6 +12,7 @@ from . import architectures as nets
 from .support import (
     assert_agrees,
     assert_close,
+    assert_written_agrees,
     export,
     normal,
     quantize_with_onnxruntime,
@@ -29,13 +30,16 @@ def test_agrees_at_any_size_on_every_variant(architecture):
         with uif.use_variant(variant):
             for size in (shape, (1, shape[1], *(length + 8 for length in shape[2:]))):
                 assert_agrees(source, {"x": normal(*size)}, session=session)
+    assert_written_agrees(source, {"x": normal(*size)})
 
 
 @pytest.mark.parametrize("opset", [9, 10, 11, 13, 20])
 @pytest.mark.parametrize("architecture", [nets.mobilenet, nets.convnext, nets.detector])
 def test_every_generation_of_opsets(architecture, opset):
     x = normal(*nets.IMAGE)
-    assert_agrees(export(nets.seeded(architecture), x, opset), {"x": x})
+    source = export(nets.seeded(architecture), x, opset)
+    assert_agrees(source, {"x": x})
+    assert_written_agrees(source, {"x": x})
 
 
 def test_opset_7():
@@ -82,6 +86,7 @@ def test_a_quantized_network_stays_in_8_bits(architecture, options, tmp_path):
     steps = steps_of(session, {"x": x})
     assert steps.count("QuantizeLinear") == 1 and "copy" not in steps[:3]
     assert steps.count("DequantizeLinear") == len(actual)
+    assert_written_agrees(source, {"x": x}, 2 / 255)
 
 
 def test_qlinear_operators_from_the_quantizer(tmp_path):
@@ -97,6 +102,7 @@ def test_qlinear_operators_from_the_quantizer(tmp_path):
         node.op_type for node in onnx.load_from_string(source).graph.node
     }
     assert_agrees(source, {"x": x}, 2 / 255)
+    assert_written_agrees(source, {"x": x}, 2 / 255)
 
 
 def test_dynamic_quantization(tmp_path):
@@ -105,6 +111,7 @@ def test_dynamic_quantization(tmp_path):
     quantize_dynamic(source, path, weight_type=QuantType.QUInt8)
     assert {"ConvInteger", "MatMulInteger"} <= {node.op_type for node in onnx.load(path).graph.node}
     assert_agrees(path, {"x": x}, 2 / 255)
+    assert_written_agrees(path, {"x": x}, 2 / 255)
 
 
 def test_a_float16_model_is_computed_in_float32():

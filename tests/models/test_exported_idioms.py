@@ -9,7 +9,16 @@ from torch.nn import functional
 from uif_native.onnx import InferenceSession, UnsupportedModelError
 
 from . import architectures as nets
-from .support import assert_agrees, assert_close, export, model, normal, steps_of, unary_model
+from .support import (
+    assert_agrees,
+    assert_close,
+    assert_written_agrees,
+    export,
+    model,
+    normal,
+    steps_of,
+    unary_model,
+)
 
 
 def assert_runs_as_in_pytorch(source, module, *shapes):
@@ -75,7 +84,9 @@ NESTED = """
 def test_nested_branches_with_conditions_fed_or_stored(first, second):
     conditions, x = {"first": np.array(first), "second": np.array([second])}, {"x": normal(1, 2, 3, 3)}
     outputs, w = "(float[] y, float[] z)", (2, 2, 1, 1)
-    assert_agrees(model(f"(float[] x, bool first, bool[1] second) => {outputs}", NESTED, w=w), x | conditions)
+    fed = model(f"(float[] x, bool first, bool[1] second) => {outputs}", NESTED, w=w)
+    assert_agrees(fed, x | conditions)
+    assert_written_agrees(fed, x | conditions)
     session = assert_agrees(model(f"(float[] x) => {outputs}", NESTED, w=w, **conditions), x)
     if first:
         assert steps_of(session, x) == ["Conv", "Conv+relu"]

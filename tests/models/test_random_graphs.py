@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
-from .support import assert_agrees, model, normal
+import uif_native as uif
+
+from .random_graphs import random_graph
+from .support import assert_agrees, model, normal, reference_session, simplified
 
 # Each keeps the size of the image. {a} and {b} have {c} channels; {d} is any other value.
 STEPS = [
@@ -47,3 +50,26 @@ def test_random_graphs_agree_with_onnx_runtime(seed):
         source = random_model(rng)
         session = assert_agrees(source, {"x": normal(2, 2, 5, 5)})
         assert_agrees(source, {"x": normal(2, 2, 5, 5, seed=1)}, session=session)
+
+
+def check_graph(seed):
+    source, feeds, outputs = random_graph(seed)
+    ours, rewritten = uif.load(source), reference_session(simplified(source))
+    for run, feed in enumerate(feeds):
+        results = zip(ours.outputs, outputs, ours.run(feed).values(), rewritten.run(None, feed), strict=True)
+        for port, output, *answers in results:
+            expected, where = output.arrays[run], f"seed {seed}, run {run}, output {output}"
+            assert port.dtype == expected.dtype, where
+            if port.shape is not None:
+                assert len(port.shape) == expected.ndim, where
+                assert all(a in (b, None) for a, b in zip(port.shape, expected.shape, strict=True)), where
+            for actual in answers:
+                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
+                tolerance = 1e-4 * max(1, np.abs(expected).max()) if expected.dtype.kind == "f" else 0
+                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=where)
+
+
+@pytest.mark.parametrize("first", range(0, 120, 20))
+def test_at_changing_sizes_the_results_the_stated_shapes_and_the_written_graph_are_right(first):
+    for seed in range(first, first + 20):
+        check_graph(seed)

@@ -11,24 +11,30 @@ from ..._graph.graph import Graph, Node, Value
 from ..._graph.ports import Network, Port
 from ..._spec.types import FLOAT32, Array
 from .schema import ATTRIBUTE_TYPES, CODES, ModelMessage
+from .support import attribute_kinds
 
 _OLDEST_OPSET = 21  # The graph's operators mean what they do from this one on.
-_IR_VERSION = 10
+_IR_VERSIONS = {21: 10, 23: 11, 24: 12, 25: 13, 28: 14}  # by the opset that each came with
+# From this place on, an empty input of these operators stands for one that is left out.
+_OPTIONAL_LISTS = {"Resize": 1, "Split": 1, "Slice": 3}
 _ATTRIBUTE_CODES = {kind: code for code, (kind, _) in ATTRIBUTE_TYPES.items()}
 
 
 def write(network: Network, opset: int = _OLDEST_OPSET) -> bytes:
     """`opset` is the one that the graph was read from, whose newer attributes it may hold."""
-    model = ModelMessage(ir_version=_IR_VERSION, producer_name="uif-native")
-    model.opset_import.add(domain="", version=max(opset, _OLDEST_OPSET))
-    writer = _Writer(model.graph, {port.name for port in (*network.inputs, *network.outputs)})
+    opset = max(opset, _OLDEST_OPSET)
+    ir_version = max(version for first, version in _IR_VERSIONS.items() if first <= opset)
+    model = ModelMessage(ir_version=ir_version, producer_name="uif-native")
+    model.opset_import.add(domain="", version=opset)
+    writer = _Writer({port.name for port in (*network.inputs, *network.outputs)})
     for port in network.inputs:
         _declare(model.graph.input.add(), port)
     writer.write(model.graph, network.graph, [port.name for port in network.inputs], network.outputs)
-    if model.ByteSize() >= 2**31:
-        raise ValueError(
-            f"the model takes {model.ByteSize() / 1e9:.3g} GB, and an ONNX file holds at most 2 GB"
-        )
+    size = model.ByteSize() + sum(array.nbytes for array in writer.constants.values())
+    if size >= 2**31:
+        raise ValueError(f"the model takes {size / 1e9:.3g} GB, and an ONNX file holds at most 2 GB")
+    for name, array in writer.constants.items():  # In the main graph, where every branch can see them.
+        _fill(model.graph.initializer.add(name=name), array)
     data: bytes = model.SerializeToString()
     return data
 
@@ -49,8 +55,9 @@ def _fill(message: Any, array: Array) -> None:
 
 
 class _Writer:
-    def __init__(self, main: Any, reserved: set[str]) -> None:
-        self._main, self._taken = main, set(reserved)
+    def __init__(self, reserved: set[str]) -> None:
+        self.constants: dict[str, Array] = {}
+        self._taken = set(reserved)
         self._names: dict[Value, str] = {}
 
     def write(self, message: Any, graph: Graph, inputs: Sequence[str], outputs: Sequence[Port]) -> None:
@@ -60,7 +67,7 @@ class _Writer:
             self._node(message, node)
         sources = {port.name: self._name(value) for port, value in zip(outputs, graph.outputs, strict=True)}
         for name, source in sources.items():
-            if name != source:
+            if name not in inputs:  # Else it is that input, if need be widened and narrowed again.
                 self._add(message, "Identity", [source], [name])
         for port in outputs:
             _declare(message.output.add(), port)
@@ -75,8 +82,8 @@ class _Writer:
     def _name(self, value: Value | None) -> str:
         if value is not None and value not in self._names:
             self._names[value] = self._unique(value.name)
-            if value.constant is not None:  # Kept with the main graph, where every branch can see it.
-                _fill(self._main.initializer.add(name=self._names[value]), value.constant)
+            if value.constant is not None:
+                self.constants[self._names[value]] = value.constant
         return "" if value is None else self._names[value]
 
     def _add(self, message: Any, op: str, inputs: Sequence[str], outputs: Sequence[str]) -> Any:
@@ -86,49 +93,45 @@ class _Writer:
         return self._add(message, op, inputs, [self._unique(op)])
 
     def _node(self, message: Any, node: Node) -> None:
-        op, attributes = node.op, dict(node.attributes)
-        inputs, outputs = [*map(self._name, node.inputs)], [*map(self._name, node.outputs)]
+        op, attributes, operands = node.op, dict(node.attributes), list(node.inputs)
+        if first := _OPTIONAL_LISTS.get(op):
+            operands[first:] = (None if x is None or x.shape == (0,) else x for x in operands[first:])
+        inputs, outputs = [*map(self._name, operands)], [*map(self._name, node.outputs)]
         if op == "Linear":
             op, inputs = "Add", [self._helper(message, "MatMul", *inputs[:2]).output[0], inputs[2]]
         elif op == "Affine":
             shape = self._helper(message, "Shape", inputs[1]).output[0]
             for number in (0, 1):  # its mean and its variance
                 filler = self._helper(message, "ConstantOfShape", shape)
-                self._attribute(filler, "value", np.array([number], FLOAT32))
+                self._attribute(filler, "value", np.array([number], FLOAT32), ())
                 inputs.append(filler.output[0])
             op, attributes = "BatchNormalization", {"epsilon": 0.0}
-        elif op == "Split" and not node.input(1):
+        elif op == "Split" and not any(inputs[1:]):
             attributes["num_outputs"] = len(outputs)
-        elif op == "Resize":  # Older opsets had an empty tensor stand for an input that is left out.
-            inputs = [
-                name if x and x.shape != (0,) else "" for name, x in zip(inputs, node.inputs, strict=True)
-            ]
+        elif op == "DynamicQuantizeLinear":  # None of its outputs is optional.
+            outputs += (self._unique("unused") for _ in range(3 - len(outputs)))
+        elif attributes.get("auto_pad") not in (None, "", "NOTSET"):
+            attributes.pop("pads", None)
         written = self._add(message, op, inputs[:1] if op == "If" else inputs, outputs)
         written.name = self._unique(f"{node.name} ({op})")
         for name, value in attributes.items():
-            if isinstance(value, Graph):
-                ports = [Port(self._unique(x.name), x.dtype, None) for x in value.outputs]
-                self.write(
-                    written.attribute.add(name=name, type=_ATTRIBUTE_CODES["graph"]).g,
-                    value,
-                    inputs[1:],
-                    ports,
-                )
-            elif value is not None and not (isinstance(value, list | tuple) and not value):
-                self._attribute(written, name, value)
+            if value is not None and not (isinstance(value, Sequence) and not value):
+                self._attribute(written, name, value, inputs[1:])
 
-    def _attribute(self, node: Any, name: str, value: Any) -> None:
-        value = CODES[value] if isinstance(value, np.dtype) else value
-        kinds = ((np.ndarray, "tensor"), (str, "string"), (float, "float"), (int, "int"), (Sequence, "ints"))
-        kind = next(kind for python_type, kind in kinds if isinstance(value, python_type))
+    def _attribute(self, node: Any, name: str, value: Any, taken: Sequence[str]) -> None:
+        """`taken` names the inputs of a subgraph."""
+        (kind,) = attribute_kinds(node.op_type)[name]
         attribute = node.attribute.add(name=name, type=_ATTRIBUTE_CODES[kind])
-        if kind == "tensor":
+        if kind == "graph":
+            outputs = [Port(self._unique(x.name), x.dtype, None) for x in value.outputs]
+            self.write(attribute.g, value, taken, outputs)
+        elif kind == "tensor":
             _fill(attribute.t, value)
         elif kind == "ints":
             attribute.ints[:] = value
+        elif kind == "string":
+            attribute.s = value.encode()
+        elif kind == "float":
+            attribute.f = value
         else:
-            setattr(
-                attribute,
-                ATTRIBUTE_TYPES[attribute.type][1],
-                value.encode() if kind == "string" else value + 0,
-            )
+            attribute.i = CODES[value] if isinstance(value, np.dtype) else int(value)
