@@ -1,6 +1,9 @@
 """Random graphs, in which fusion, views, reused buffers and concatenation in place all meet."""
 
+import copy
+
 import numpy as np
+import onnx
 import pytest
 
 import uif_native as uif
@@ -52,24 +55,45 @@ def test_random_graphs_agree_with_onnx_runtime(seed):
         assert_agrees(source, {"x": normal(2, 2, 5, 5, seed=1)}, session=session)
 
 
-def check_graph(seed):
-    source, feeds, outputs = random_graph(seed)
-    ours, rewritten = uif.load(source), reference_session(simplified(source))
-    for run, feed in enumerate(feeds):
-        results = zip(ours.outputs, outputs, ours.run(feed).values(), rewritten.run(None, feed), strict=True)
-        for port, output, *answers in results:
-            expected, where = output.arrays[run], f"seed {seed}, run {run}, output {output}"
+def with_fixed_sizes(source, feed):
+    """Then every shape is folded, so a wrong rule for one gives a wrong result."""
+    fixed = copy.deepcopy(source)
+    for port in fixed.graph.input:
+        port.type.CopyFrom(
+            onnx.helper.make_tensor_type_proto(port.type.tensor_type.elem_type, feed[port.name].shape)
+        )
+    return fixed
+
+
+def assert_same(actual, expected, where):
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
+    tolerance = 1e-4 * np.abs(expected).max(initial=1) if expected.dtype.kind == "f" else 0
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=where)
+
+
+def check_runs(source, feeds, outputs, runs, seed):
+    # Winograd's sums are not exact, which would show wherever a tie is rounded.
+    ours, rewritten = uif.load(source, precision="strict"), reference_session(simplified(source))
+    for run in runs:
+        answers = ours.run(feeds[run]).values(), rewritten.run(None, feeds[run])
+        for port, output, actual, written in zip(ours.outputs, outputs, *answers, strict=True):
+            expected, where = output.arrays[run], f"seed {seed}, run {run} of {runs}, output {output}"
+            assert_same(actual, expected, where)
+            assert_same(written, expected, f"{where}, as written")
             assert port.dtype == expected.dtype, where
             if port.shape is not None:
                 assert len(port.shape) == expected.ndim, where
                 assert all(a in (b, None) for a, b in zip(port.shape, expected.shape, strict=True)), where
-            for actual in answers:
-                assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), where
-                tolerance = 1e-4 * max(1, np.abs(expected).max()) if expected.dtype.kind == "f" else 0
-                np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, err_msg=where)
 
 
-@pytest.mark.parametrize("first", range(0, 120, 20))
+def check_graph(seed):
+    source, feeds, outputs = random_graph(seed)
+    check_runs(source, feeds, outputs, [*range(len(feeds)), 0], seed)
+    run = seed // 4 % len(feeds)
+    check_runs(with_fixed_sizes(source, feeds[run]), feeds, outputs, [run], seed)
+
+
+@pytest.mark.parametrize("first", range(0, 150, 25))
 def test_at_changing_sizes_the_results_the_stated_shapes_and_the_written_graph_are_right(first):
-    for seed in range(first, first + 20):
+    for seed in range(first, first + 25):
         check_graph(seed)

@@ -73,8 +73,15 @@ def test_outputs_that_are_inputs_constants_or_given_twice(kind):
     assert_written_agrees(source, {"x": normal(2).astype("f" if kind == "float" else "e")})
 
 
+def test_rounding_up_adds_no_window_that_starts_past_the_input():
+    """ONNX's own shape inference knows that only from opset 22 on."""
+    body = "y = MaxPool<kernel_shape=[1], strides=[2], ceil_mode=1>(x)"
+    written = simplified(model("(float[1,1,4] x) => (float[] y)", body, 17))
+    assert reference(written, {"x": np.array([[[1, 2, 3, 4]]], "f")})[0].tolist() == [[[1, 3]]]
+
+
 def test_the_ir_version_is_that_of_the_opset():
-    for opset in range(21, onnx.defs.onnx_opset_version() + 1):
+    for opset in range(22, onnx.defs.onnx_opset_version() + 1):
         written = onnx.load_from_string(simplified(unary_model("y = Relu(x)", opset)))
         assert written.ir_version == onnx.helper.find_min_ir_version_for(written.opset_import)
 

@@ -25,7 +25,7 @@ class Builder:
 
     def __init__(self, graph: Graph, name: str = "") -> None:
         self.graph, self.name = graph, name
-        self._transposed: dict[object, list[Value]] = {}
+        self._folded: dict[object, list[Value]] = {}
 
     def __call__(self, op: str, /, *inputs: Input, **attributes: Any) -> Value:
         return self.outputs_of(op, inputs, attributes)[0]
@@ -43,13 +43,21 @@ class Builder:
             if operator.expands:
                 result = operator.function(self, *values, **attributes)
                 return result if isinstance(result, list) else [result]
+            # What is computed twice from a weight is one value, so that the passes can see that it is shared.
+            is_of_weight = op != "ConstantOfShape" and values[0] is not None and is_stored(values[0])
+            key = (op, *values, repr(attributes), count) if is_of_weight else None
+            if key and (known := self._folded.get(key)) and is_stored(known[0]):
+                return known
             counted = attributes if operator.outputs else {**attributes, "outputs": count}
             work = operator.function(*values, **counted)
         except NodeError:
             raise
         except (ValueError, TypeError, ArithmeticError) as error:
             raise NodeError(f"{op} node {self.name!r}: {error}") from error
-        return self.insert(Node(op, values, attributes, self.name, work), work, count)
+        results = self.insert(Node(op, values, attributes, self.name, work), work, count)
+        if key and is_stored(results[0]):
+            self._folded[key] = results
+        return results
 
     def variant(
         self, node: Node, like: Value, inputs: Sequence[Value | None] | None = None, **changes: Any
@@ -77,7 +85,7 @@ class Builder:
             if is_transposed and (quantized := self._transpose_quantized(node)):
                 return [quantized]
             try:
-                return self._fold(node, outputs)
+                return [Value.of(x, node.name) for x in compute(node, outputs)]
             except ValueError as error:
                 if not self.graph.is_conditional:
                     raise NodeError(str(error)) from None
@@ -93,14 +101,6 @@ class Builder:
         order = list(node.attributes.get("perm") or range(integers.rank)[::-1])
         axis = order.index(source.attributes.get("axis", 1) % len(order)) if order else 0
         return self(source.op, integers, *source.inputs[1:], **{**source.attributes, "axis": axis})
-
-    def _fold(self, node: Node, outputs: list[Value]) -> list[Value]:
-        # Every use of a transposed weight is then one value, so that the passes can see that it is shared.
-        key = (node.inputs[0], repr(node.attributes)) if node.op == "Transpose" else None
-        results = self._transposed.get(key) or [Value.of(x, node.name) for x in compute(node, outputs)]
-        if key:
-            self._transposed[key] = results
-        return results
 
 
 def _is_foldable(node: Node) -> bool:

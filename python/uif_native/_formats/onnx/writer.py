@@ -13,8 +13,8 @@ from ..._spec.types import FLOAT32, Array
 from .schema import ATTRIBUTE_TYPES, CODES, ModelMessage
 from .support import attribute_kinds
 
-_OLDEST_OPSET = 21  # The graph's operators mean what they do from this one on.
-_IR_VERSIONS = {21: 10, 23: 11, 24: 12, 25: 13, 28: 14}  # by the opset that each came with
+_OLDEST_OPSET = 22  # The graph's operators mean what they do from this one on.
+_IR_VERSIONS = {22: 10, 23: 11, 24: 12, 25: 13, 28: 14}  # from each of these opsets on
 # From this place on, an empty input of these operators stands for one that is left out.
 _OPTIONAL_LISTS = {"Resize": 1, "Split": 1, "Slice": 3}
 _ATTRIBUTE_CODES = {kind: code for code, (kind, _) in ATTRIBUTE_TYPES.items()}
