@@ -1,4 +1,4 @@
-"""The model runner's slower proofs. See docs/models.md."""
+"""The slower proofs of models. See docs/models.md."""
 
 from __future__ import annotations
 

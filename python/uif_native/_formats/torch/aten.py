@@ -1,4 +1,4 @@
-"""ATen operators in terms of the runner's. Each function takes the ATen operator's own arguments."""
+"""ATen operators in terms of the graph's. Each function takes the ATen operator's own arguments."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class _Translator:
     """Translates an ATen graph node by node, under the names that its values have there."""
 
     def __init__(self, weights: set[fx.Node]) -> None:
-        self.from_weights = set(weights)  # And what the runner can compute from them alone.
+        self.from_weights = set(weights)  # And what we can compute from them alone.
         self.nodes: dict[fx.Node, list[NamedNode]] = {}
         self.constants: dict[str, Array] = {}
 
