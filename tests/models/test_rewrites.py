@@ -123,6 +123,17 @@ def test_a_shape_is_stored_where_the_sizes_stay_in_their_places(target, expected
     assert_agrees(source, X)
 
 
+@pytest.mark.parametrize(("shape", "expected"), [((3,), "HardSwish"), ((), "Add Clip Mul Div")])
+def test_a_constant_in_a_pattern_may_have_axes_only_if_it_adds_none(shape, expected):
+    body = "a = Add(x, three) c = Clip(a, zero, six) m = Mul(x, c) y = Div(m, wide)"
+    signature = f"(float{list(shape) or ''} x) => (float[] y)"
+    source = model(signature, body, three=[3.0], zero=0.0, six=6.0, wide=[6.0])
+    network, _ = read(source)
+    simplify(network.graph)
+    assert " ".join(node.op for node in network.graph.nodes) == expected
+    assert_agrees(source, {"x": normal(*shape)})
+
+
 def test_sizes_that_share_a_name_are_not_taken_to_be_equal():
     source = model("(float[N,N] x) => (float[] y)", "t = Transpose(x) s = Shape(t) y = Reshape(x, s)")
     assert_agrees(source, {"x": normal(2, 3)})

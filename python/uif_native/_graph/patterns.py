@@ -31,21 +31,28 @@ class Named(Pattern):
 
     def match(self, value: Value, found: Bindings) -> Iterator[Bindings]:
         if found.get(self._name, value) is value and (self._test is None or self._test(value)):
-            yield {**found, self._name: value} if self._name else found
+            yield {**found, self._name: value}
 
 
 def stored_value(name: str) -> Pattern:
     return Named(name, is_stored)
 
 
-def about(number: float) -> Pattern:
-    """A constant that broadcasts nothing, and equals `number` as nearly as float32 can."""
+class _Number(Pattern):
+    def __init__(self, number: float) -> None:
+        self._number = number
 
-    def test(value: Value) -> bool:
+    def match(self, value: Value, found: Bindings) -> Iterator[Bindings]:
         array = value.constant
-        return array is not None and array.ndim == 0 and math.isclose(array.item(), number, rel_tol=1e-6)
+        if array is None or array.size != 1 or not math.isclose(array.item(), self._number, rel_tol=1e-6):
+            return
+        if not array.ndim or any(len(other.shape or ()) >= array.ndim for other in found.values()):
+            yield found
 
-    return Named("", test)
+
+def about(number: float) -> Pattern:
+    """A constant that is `number` to float32's precision, and adds no axis to a value named before it."""
+    return _Number(number)
 
 
 class Op(Pattern):

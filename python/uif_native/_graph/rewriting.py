@@ -30,9 +30,8 @@ class Pass:
         return register
 
     def __call__(self, graph: Graph) -> None:
-        with np.errstate(
-            all="ignore"
-        ):  # Rules compute on weights, which may overflow as quietly as in a run.
+        # Rules compute on weights, which may overflow as quietly as in a run.
+        with np.errstate(all="ignore"):
             self._visit(graph)
 
     def _visit(self, graph: Graph) -> None:

@@ -43,17 +43,15 @@ class Geometry(NamedTuple):
 
     def _place_axis(self, axis: int, size: int) -> tuple[int, int]:
         """The padding before the axis, and the output's size."""
-        kernel, strides, dilations, padding = self.window
-        stride, span = strides[axis], (kernel[axis] - 1) * dilations[axis] + 1
-        uncropped = (size - 1) * stride + span + (self.output_padding[axis] if self.output_padding else 0)
-        if not isinstance(padding, str):
-            before, after = padding[axis]
-            if self.transposed:
-                return before, uncropped - before - after
-            return before, (size + before + after - span) // stride + 1
-        output = size * stride if self.transposed else -(-size // stride)
-        total = max(uncropped - output if self.transposed else (output - 1) * stride + span - size, 0)
-        return (total + (padding == "same_lower")) // 2, output
+        window, extra = self.window, self.output_padding[axis] if self.output_padding else 0
+        output = (
+            window.transposed_size(axis, size, extra) if self.transposed else window.output_size(axis, size)
+        )
+        if not isinstance(window.padding, str):
+            return window.padding[axis][0], output
+        narrow, wide = (size, output - extra) if self.transposed else (output, size)
+        total = max((narrow - 1) * window.strides[axis] + window.spans[axis] - wide, 0)
+        return (total + (window.padding == "same_lower")) // 2, output
 
 
 class Layer(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..._spec.window import Window
 from ..graph import Value
-from ..sizes import Size, Sizes, Unknown, Varying, unknowns
+from ..sizes import Sizes, Unknown, unknowns
 
 _PADDINGS = {"NOTSET": "", "": "", "VALID": "", "SAME_UPPER": "same", "SAME_LOWER": "same_lower"}
 _LISTS = ("kernel_shape", "strides", "dilations", "pads")
@@ -49,20 +49,10 @@ def image_sizes(x: Value, window: Window) -> Sizes:
 
 def swept(window: Window, image: Sizes, ceil_mode: bool = False) -> Sizes:
     """The spatial sizes of the result, given those of the input."""
-    sizes: list[Size] = []
-    for axis, (size, stride, span) in enumerate(zip(image, window.strides, window.spans, strict=True)):
-        reach = -1 if isinstance(window.padding, str) else sum(window.padding[axis]) - span
-        if ceil_mode and not isinstance(window.padding, str):
-            # Rounding up adds a window only if it starts before the padding at the end.
-            reach = min(reach + stride - 1, window.padding[axis][0] - 1)
-        sizes.append(size if (stride, reach) == (1, -1) else (size + reach + stride) // stride)
-    return tuple(sizes)
+    return tuple(window.output_size(axis, size, ceil_mode) for axis, size in enumerate(image))
 
 
 def swept_transposed(window: Window, image: Sizes, extra: Sequence[int]) -> Sizes:
-    if isinstance(window.padding, str):
-        return tuple(size * stride for size, stride in zip(image, window.strides, strict=True))
     if len(extra) != len(image):
-        return tuple(Varying() for _ in image)
-    axes = zip(image, window.strides, window.spans, window.padding, extra, strict=True)
-    return tuple((size - 1) * stride + (span + more - sum(pair)) for size, stride, span, pair, more in axes)
+        raise Unknown
+    return tuple(map(window.transposed_size, range(len(image)), image, extra))
