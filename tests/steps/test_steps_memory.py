@@ -1,12 +1,18 @@
 """Views against NumPy's, and the reuse of memory against brute force."""
 
 import itertools
+import mmap
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from uif_native._spec.layer import Geometry
 from uif_native._spec.steps import Tensor
 
+from .random_steps import packed
 from .support import bind, step
 
 
@@ -69,3 +75,39 @@ def test_live_tensors_never_share_memory(seed):
             pairs = itertools.combinations([feed, *results], 2)
             assert not any(np.may_share_memory(a, b) for a, b in pairs)
             np.testing.assert_array_equal(feed, np.arange(size))
+
+
+def sum_of_range():
+    size = Tensor(np.dtype(np.int64), None)
+    numbers = step("range", 0, size, 1)
+    return bind([numbers, step("reduce", *numbers.outputs, [0], reduction="sum")], [size])
+
+
+def test_concurrent_callers_have_memory_of_their_own():
+    program, sizes = sum_of_range(), np.random.default_rng(0).integers(200_000, size=200)
+    with ThreadPoolExecutor(6) as pool:
+        sums = list(pool.map(lambda size: program.run([np.array(size)])[0], sizes))
+    np.testing.assert_array_equal(sums, sizes * (sizes - 1) // 2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_one_large_run_does_not_cost_memory_for_good():
+    def resident_after(size, runs):
+        for _ in range(runs):
+            assert program.run([np.array(size)])[0] == size * (size - 1) // 2
+        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+    program = sum_of_range()
+    resident_after(40_000_000, 1)
+    assert resident_after(10, 2) - resident_after(10, 20) > 200e6
+
+
+def test_a_rehearsal_does_not_read_a_result_that_it_placed_but_never_computed():
+    """The sums are few, but their input needs a copy, which is too large for a rehearsal."""
+    x, weights = np.ones((2, 2, 9000), np.float32).transpose(1, 0, 2), np.ones((1, 9000), np.float32)
+    sums = step("layer", x, **packed(weights, Geometry(9000, 1)))
+    whole = step("cast", *sums.outputs, to=np.dtype(np.int64))
+    largest = step("reduce", *whole.outputs, [0, 1], reduction="max")
+    program = bind([sums, whole, largest, step("reshape", np.zeros(9000), *largest.outputs)])
+    program.check((), sizes_too=True)
+    assert program.run(())[0].shape == (9000,)

@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from uif_native._backends.cpu import program as binding
 from uif_native._spec.encoding import Encoding
 from uif_native._spec.steps import Tensor
 from uif_native._spec.window import Window
@@ -17,6 +18,13 @@ def floats(*shape):
 
 
 IMAGE, ROW, BYTES = floats(1, 2, 4), floats(2), np.zeros(2, np.uint8)
+RESIZE = {
+    "mode": "cubic",
+    "coordinates": "asymmetric",
+    "rounding": "floor",
+    "policy": "stretch",
+    "cubic_a": 0,
+}
 REFUSALS = {
     "no step of the kind 'guess'": ("guess", [], {}),
     "do not broadcast": ("arithmetic", [floats(3), floats(4)], {"function": "add"}),
@@ -40,6 +48,9 @@ REFUSALS = {
     "64 dimensions": ("reshape", [floats(1), [1] * 65], {}),
     "a step of 0": ("range", [0, 5, 0], {}),
     "has no end": ("range", [-(2**63), 2**63 - 1, 1], {}),
+    "even for an empty array": ("transpose", [np.empty((0, 2**62), np.int8)], {}),
+    "1, 1, ...] must have 1 entries": ("tile", [ROW, [1] * 10**4], {}),
+    "has a negative size": ("resize", [IMAGE, None, [1, -2, 4]], RESIZE | {"policy": "not_smaller"}),
     "inner sizes differ": ("matmul", [IMAGE, IMAGE], {}),
     "must be plain data": ("transpose", [np.array([1], object)], {}),
 }
@@ -50,6 +61,21 @@ def test_a_bad_step_is_refused(message):
     kind, inputs, parameters = REFUSALS[message]
     with pytest.raises(ValueError, match=re.escape(message)):
         run_step(kind, *inputs, **parameters)
+
+
+def test_tables_and_live_tensors_count_against_the_machine_s_memory(monkeypatch):
+    monkeypatch.setattr(binding, "memory_size", lambda: 10**6)
+    with pytest.raises(ValueError, match=r"needs 0\.0048 GB"):
+        run_step("resize", ROW, None, [10**5], **RESIZE)
+    ranges = [step("range", 0, 50_000, 1) for _ in range(3)]
+    assert bind(ranges).run(())[0][-1] == 49_999
+    with pytest.raises(ValueError, match=r"needs 0\.0012 GB at once"):
+        bind(ranges, (), [each.outputs[0] for each in ranges]).run(())
+
+
+def test_an_empty_product_costs_nothing_however_wide():
+    a, b = np.empty((0, 0), np.uint8), np.empty((0, 2**50), np.uint8)
+    assert run_step("matmul", a, b, None, None, np.uint8(1)).shape == (0, 2**50)
 
 
 def test_a_step_cannot_read_what_nothing_gives():
