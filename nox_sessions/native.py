@@ -7,10 +7,17 @@ from pathlib import Path
 import nox
 
 from ._tools import CACHE, HOST, build_native_tests, require, zig_options
+from .checks import TEST_TOOLS
 
 THREADED_SUITES = ["pool", "shared-layer", "blocked", "blocked-layers", "chains", "large"]
 # This build type sets no optimisation level. Instrumented kernels take minutes to compile once unrolled.
 CHECK_BUILD = "-DCMAKE_BUILD_TYPE=Check"
+ASAN_FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
+TRACE_FLAGS = "-Og -g1 -fno-omit-frame-pointer"
+PROGRAM_TESTS = [
+    "tests/steps",
+    *(f"tests/models/test_{name}.py" for name in ("operators", "rewrites", "session")),
+]
 
 
 def _run_sanitized(session: nox.Session, flags: str, variants: list[str], arguments: list[str]) -> None:
@@ -18,7 +25,7 @@ def _run_sanitized(session: nox.Session, flags: str, variants: list[str], argume
         session,
         session.name,
         CHECK_BUILD,
-        f"-DCMAKE_CXX_FLAGS={flags} -Og -g1 -fno-omit-frame-pointer",
+        f"-DCMAKE_CXX_FLAGS={flags} {TRACE_FLAGS}",
         f"-DUIF_ONLY_VARIANTS={';'.join(variants)}",
     )
     env = {"TSAN_OPTIONS": "halt_on_error=1", "UBSAN_OPTIONS": "print_stacktrace=1"}
@@ -31,9 +38,39 @@ def _run_sanitized(session: nox.Session, flags: str, variants: list[str], argume
 @nox.session(venv_backend="none")
 def asan(session: nox.Session) -> None:
     """Run the C++ tests under AddressSanitizer and UndefinedBehaviorSanitizer."""
-    flags = "-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS"
     variants = ["baseline", "avx2" if HOST == "x86_64" else "neon_dotprod"]
-    _run_sanitized(session, flags, variants, session.posargs)
+    _run_sanitized(session, ASAN_FLAGS, variants, session.posargs)
+
+
+@nox.session
+def asan_steps(session: nox.Session) -> None:
+    """Run models and many random steps through an extension that has those sanitizers. Needs GCC on Linux."""
+    compiler = require(session, "g++", "g++")
+    settings = {
+        "build-dir": CACHE / "build-asan_steps",
+        "cmake.build-type": "Check",
+        "cmake.define.UIF_ONLY_VARIANTS": "baseline",
+        "cmake.define.CMAKE_CXX_FLAGS": f"{ASAN_FLAGS} {TRACE_FLAGS}",
+    }
+    options = [f"--config-settings={name}={value}" for name, value in settings.items()]
+    session.install(*options, ".[test,onnx]", *TEST_TOOLS, env={"CXX": compiler, "UIF_NATIVE_HIP": "0"})
+    # Python does not load the C++ library, whose exceptions the sanitizer must find when it starts.
+    libraries = [
+        str(session.run(compiler, f"-print-file-name={name}", external=True, silent=True)).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    env = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+        "UIF_FUZZ_ROUNDS": "300",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "PYTHONPATH": None,
+    }
+    # Poisoning gigabytes takes longer than Ctrl-C may.
+    untimed = "--deselect=tests/steps/test_steps_interrupt.py::test_ctrl_c_stops_a_long_run"
+    pytest = ["python", "-m", "pytest", "--capture=sys", untimed, *(session.posargs or PROGRAM_TESTS)]
+    session.run("setarch", "--addr-no-randomize", *pytest, env=env, external=True)
 
 
 @nox.session(venv_backend="none")
