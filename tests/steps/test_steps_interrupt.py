@@ -8,6 +8,7 @@ import pytest
 from ops.test_interrupt import PROMPTLY, signal_soon
 
 from uif_native._spec.steps import Tensor
+from uif_native._spec.window import Window
 
 from .support import bind, step
 
@@ -27,9 +28,15 @@ def one(kind, *operands, **parameters):
     return lambda size: [step(kind, *operands, size, **parameters)]
 
 
+def long_window(size):
+    ones = step("expand", np.float32(1), size)
+    return [ones, step("pool", *ones.outputs, window=Window((200_000,)))]
+
+
 # The steps, a size at which they take seconds, and a small one with its result.
 LONG_RUNS = {
     "many steps": (many_steps, [10**6], [2], [1, 1]),
+    "pool": (long_window, [1, 1, 220_000], [1, 1, 200_001], [[[1, 1]]]),
     "range": (lambda size: [step("range", 0, size, 1)], [4 * 10**8], [3], [0, 1, 2]),
     "pad": (one("pad", np.uint8([1, 2]), mode="wrap"), [0, 3 * 10**8], [0, 1], [1, 2, 1]),
     "nearest": (one("resize", np.uint8([7]), None, mode="nearest", **RESIZE), [3 * 10**8], [2], [7, 7]),

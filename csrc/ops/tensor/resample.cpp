@@ -73,6 +73,10 @@ class Pooler {
       list_offsets({depth.taps, height.taps, width.taps});
       w.offsets = offsets_.data();
       w.taps = static_cast<int64_t>(offsets_.size());
+      if (w.taps > kManyTaps) {
+        runtime::check_interrupt();
+        w.pixels = std::clamp<int64_t>(kUncheckedTaps / w.taps / channels, 1, w.pixels);
+      }
       w.x = x_.data + (w.taps ? corner + width.first * x_.strides[kWidth] : 0);
       w.out = target + (column - run.first) * w.out_stride;
       w.shift = -static_cast<float>(w.taps * x_.quantization.zero_point);
@@ -88,6 +92,8 @@ class Pooler {
   }
 
  private:
+  static constexpr int64_t kManyTaps = 256, kUncheckedTaps = 1 << 21;
+
   Span span(int axis, int64_t position) const {
     const int64_t size = x_.shape[kDepth + axis], dilation = pooling_.dilations[axis];
     const int64_t origin = position * pooling_.strides[axis] - pooling_.before[axis];

@@ -79,7 +79,7 @@ class Resize {
       } else {
         scale = static_cast<float>(scales[i]);
         if (!(scale > 0 && scale < HUGE_VALF)) fail({"scales must be positive, not ", scales[i]});
-        size = whole(scale * static_cast<float>(old_size));
+        size = scale == 1 ? old_size : whole(scale * static_cast<float>(old_size));
       }
     }
     if (sizes.empty() || policy_ == Policy::stretch) return;
