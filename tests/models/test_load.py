@@ -1,6 +1,7 @@
 """`uif.load`, and the model that it gives."""
 
 import os
+import pickle
 import subprocess
 import sys
 import threading
@@ -95,6 +96,11 @@ def test_it_describes_its_inputs_and_what_it_knows_of_its_outputs(loaded):
         ("m", np.float32, (None, 8, 1, 1)),
     ]
     assert repr(loaded).startswith("<Model (x: float32['N', 3, 'H', None], shift: float32[1]) -> (y: ")
+
+
+def test_pickling_says_what_to_do_instead(loaded):
+    with pytest.raises(TypeError, match="load its source again"):
+        pickle.dumps(loaded)
 
 
 def test_a_plan_lists_the_steps_and_prints_as_a_table(loaded):

@@ -338,6 +338,12 @@ def test_a_profile_shows_each_layer_of_a_chain():
     assert all(row.seconds > 0 for row in rows)
 
 
+def test_a_folded_view_is_not_copied_again_in_every_run():
+    source = model("(int64[N] x) => (float[] y)", "t = Transpose(w) y = Gather(t, x)", w=(4, 50))
+    feed = {"x": np.array([7, 49])}
+    assert "copy" not in steps_of(assert_agrees(source, feed), feed)
+
+
 def test_packing_lets_go_of_the_weights():
     source = unary_model(CONV + "y = Relu(c)", **CONSTANTS)
     network, _ = read(source)

@@ -1,7 +1,9 @@
 """The session's interface, and what it says to damaged models and wrong feeds."""
 
+import copy
 import gc
 import math
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -136,6 +138,17 @@ def test_a_fed_shape_selects_the_plan():
 def test_a_very_deep_graph():
     body = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(1500))
     assert_agrees(unary_model(f"v0 = Identity(x) {body} y = Identity(v1500)"), {"x": normal(3)})
+
+
+def test_a_session_can_be_pickled_and_copied(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(small(), "m.onnx")
+    sources = ("m.onnx", small(), memoryview(small().SerializeToString()))
+    sessions = [InferenceSession(source, uif_native.onnx.SessionOptions(1)) for source in sources]
+    monkeypatch.chdir(tmp_path.parent)
+    for session in sessions:
+        for twin in (pickle.loads(pickle.dumps(session)), copy.deepcopy(session)):
+            assert_agrees(small(), {"x": normal(1, 3, 4, 4)}, session=twin)
 
 
 def test_the_back_end_interface():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -80,6 +80,9 @@ class Model:
             return ", ".join(f"{x.name}: {x.dtype}{'' if x.shape is None else list(x.shape)}" for x in some)
 
         return f"<Model ({listed(self.inputs)}) -> ({listed(self.outputs)}) on {self._device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a model cannot be pickled or copied: share this one, or load its source again")
 
     def _bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         given = dict(zip(self._names, positional, strict=False))

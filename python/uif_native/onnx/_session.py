@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -44,6 +45,12 @@ def _describe(value: Declared) -> NodeArg:
     return NodeArg(value.name, f"tensor({value.type_name})", list(value.shape or ()))
 
 
+def _lasting(source: Source) -> Source:
+    if isinstance(source, str | os.PathLike):
+        return os.path.abspath(source)
+    return bytes(source) if isinstance(source, bytearray | memoryview) else source
+
+
 class InferenceSession:
     """An ONNX model, optimized and ready to run on the CPU. Several threads may call `run` at once.
 
@@ -75,6 +82,11 @@ class InferenceSession:
         self._model = Model(network, threads=threads)
         self._output_indices = {port.name: index for index, port in enumerate(network.outputs)}
         self._metadata = ModelMetadata(**self._header.metadata)
+        self._recipe = _lasting(path_or_bytes), SessionOptions(threads)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy loads the model again, from where this session did."""
+        return type(self), self._recipe
 
     def get_inputs(self) -> list[NodeArg]:
         return [_describe(value) for value in self._header.inputs]

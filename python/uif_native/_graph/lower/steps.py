@@ -12,7 +12,7 @@ from ..._spec.encoding import Encoding
 from ..._spec.layer import Epilogue, Layer
 from ..._spec.steps import Block, Step
 from ..._spec.types import FLOAT32, is_8bit
-from ..graph import Graph, Node
+from ..graph import Graph, Node, Value
 
 
 class StepWriter:
@@ -34,7 +34,10 @@ class StepWriter:
             parameters = {**parameters, "direct": self._algorithm == "direct"}
         elif node.subgraphs():
             parameters = {key: self.block(x) if type(x) is Graph else x for key, x in parameters.items()}
-        step = Step(node.kind, node.step_inputs(), node.outputs, parameters, node.name, title)
+        inputs = node.step_inputs()
+        for value in filter(None, inputs):
+            _lay_out(value)
+        step = Step(node.kind, inputs, node.outputs, parameters, node.name, title)
         if not self._backend.supports(step):
             raise ValueError(
                 f"{node.op} node {node.name!r} cannot run on {self._backend.name}: use device='cpu'"
@@ -64,6 +67,13 @@ class StepWriter:
                     layer = Layer(geometry, steps * encoding.scale.reshape(spread), Encoding(FLOAT32))
             self._packed[key] = self._backend.pack(layer._replace(algorithm=self._algorithm))
         return self._packed[key]
+
+
+def _lay_out(value: Value) -> None:
+    """Folding leaves views, which a step might have to copy in every run. A broadcast stays small."""
+    array = value.constant
+    if array is not None and not array.flags.c_contiguous and all(array.strides):
+        value.constant = np.ascontiguousarray(array)
 
 
 def _title(node: Node, epilogue: Epilogue) -> str:
