@@ -37,7 +37,7 @@ std::optional<Type> type_of(py::handle dtype) {
   return std::nullopt;
 }
 
-// Calls function(*inputs) on copies, which it may keep, and gives the one array that it returns.
+// Calls function(*inputs) on copies, which it may keep, and gives the array or arrays that it returns.
 void call_host(py::handle function, program::Run& run) {
   with_gil([&] {
     py::tuple arguments(run.inputs());
@@ -50,9 +50,15 @@ void call_host(py::handle function, program::Run& run) {
       if (!error.matches(PyExc_ValueError)) throw;
       program::fail({std::string(py::str(error.value()))});
     }
-    const std::optional<Tensor> tensor = borrow_tensor(result);
-    if (!tensor) program::fail({"the function must return an array of numbers"});
-    run.give(copy(run, *tensor, run.allocate(program::Role::dense_result, tensor->type, tensor->shape)));
+    const py::tuple results = PyTuple_Check(result.ptr()) ? py::tuple(result) : py::make_tuple(result);
+    if (results.size() < static_cast<size_t>(run.outputs()))
+      program::fail({"the function gave too few arrays"});
+    for (int i = 0; i < run.outputs(); ++i) {
+      const std::optional<Tensor> tensor = borrow_tensor(results[i]);
+      if (!tensor) program::fail({"the function must return arrays of numbers"});
+      const auto role = i ? program::Role::temporary : program::Role::dense_result;
+      run.give(copy(run, *tensor, run.allocate(role, tensor->type, tensor->shape)), i);
+    }
   });
 }
 

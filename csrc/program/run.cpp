@@ -163,6 +163,18 @@ void Run::enter(const Block& block, int first) {
   for (Tensor& result : block.run(workspace_)) give(std::move(result), index++);
 }
 
+std::vector<Tensor> Run::call(const Block& block, std::vector<Tensor> inputs) {
+  if (inputs.size() != block.inputs().size()) fail({"a block takes ", block.inputs().size(), " inputs"});
+  for (size_t i = 0; i < inputs.size(); ++i) slot_of(workspace_, block.inputs()[i]) = std::move(inputs[i]);
+  return block.run(workspace_);
+}
+
+Tensor Run::take(int index) {
+  Tensor tensor = input(index);
+  if (step_.inputs[index].expires) slot_of(workspace_, step_.inputs[index].slot).reset();
+  return tensor;
+}
+
 void Run::check_size(Type type, const Sizes& shape) const {
   program::check_size(type, shape, workspace_.memory_limit);
 }

@@ -79,6 +79,12 @@ class Run {
   void give(Tensor tensor, int index = 0);
   // Runs a block on this step's inputs from `first` on, and gives its outputs.
   void enter(const Block& block, int first);
+  // Runs a block on these tensors, and returns its outputs.
+  std::vector<Tensor> call(const Block& block, std::vector<Tensor> inputs);
+  // An input, which its slot lets go of if no later step reads it.
+  Tensor take(int index);
+  bool rehearses() const { return workspace_.rehearses; }
+  double memory_limit() const { return workspace_.memory_limit; }
 
   // A new dense tensor. It may take the memory of an expiring operand, one that the operation reads only
   // element for element with it.

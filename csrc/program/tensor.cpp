@@ -80,6 +80,21 @@ Tensor Tensor::scalar(Type type, const void* value) {
   return {type, {}, {}, static_cast<std::byte*>(const_cast<void*>(value)), 0, {}};
 }
 
+Tensor Tensor::sequence(Type type, std::vector<Tensor> items) {
+  Tensor whole = absent(type);
+  whole.is_absent = false;
+  whole.items = std::make_shared<const std::vector<Tensor>>(std::move(items));
+  return whole;
+}
+
+Tensor Tensor::absent(Type type) {
+  static const int64_t nothing = 0;
+  Tensor tensor = scalar(type, &nothing);
+  tensor.shape.push_back(0), tensor.strides.push_back(0);
+  tensor.is_absent = true;
+  return tensor;
+}
+
 Sizes Tensor::order() const {
   Sizes order = channels_last_order(rank());
   if (follows(*this, order)) return order;

@@ -2,6 +2,7 @@
 // slice or a broadcast costs nothing, and data stays channels-last without any operator having to know.
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "ops/tensor/elementwise.h"
@@ -26,10 +27,15 @@ struct Tensor {
   int64_t offset = 0;
   Lease lease;            // none for a feed or a constant
   bool expiring = false;  // No later step reads this view.
+  // A sequence, and an optional that holds nothing, are empty tensors to any step that does not expect them.
+  bool is_absent = false;
+  std::shared_ptr<const std::vector<Tensor>> items{};  // of a sequence
 
   static Tensor dense(Type type, const Sizes& shape, const Sizes& order);
   // Borrows the value.
   static Tensor scalar(Type type, const void* value);
+  static Tensor sequence(Type type, std::vector<Tensor> items);
+  static Tensor absent(Type type);
 
   int rank() const { return shape.size(); }
   int64_t size() const { return product_of(shape); }

@@ -44,7 +44,7 @@ class Builder:
                 result = operator.function(self, *values, **attributes)
                 return result if isinstance(result, list) else [result]
             # What is computed twice from a weight is one value, so that the passes can see that it is shared.
-            is_of_weight = op != "ConstantOfShape" and values[0] is not None and is_stored(values[0])
+            is_of_weight = op != "ConstantOfShape" and any(x and is_stored(x) for x in values[:1])
             key = (op, *values, repr(attributes), count) if is_of_weight else None
             if key and (known := self._folded.get(key)) and is_stored(known[0]):
                 return known
@@ -80,7 +80,7 @@ class Builder:
             first,
             *(Value(dtype, _shape(shape), node.name) for dtype, shape in work.further[: count - 1]),
         ]
-        if _is_foldable(node):
+        if not work.is_random and _is_foldable(node):
             is_transposed = node.op == "Transpose" and first.shape is not None
             if is_transposed and (quantized := self._transpose_quantized(node)):
                 return [quantized]

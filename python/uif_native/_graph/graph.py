@@ -72,6 +72,7 @@ class Work(NamedTuple):
     reads: Sequence[int | Array | None] | None = None
     elements: Callable[[], Iterable[Size | None]] | None = None  # It may raise Unknown.
     further: Sequence[tuple[DType, ShapeRule]] = ()  # The outputs after the first.
+    is_random: bool = False  # It gives other results in each run, so it is never folded.
 
 
 class Node:

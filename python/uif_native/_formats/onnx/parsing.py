@@ -50,6 +50,8 @@ def _parse_node(node: Any) -> ParsedNode:
             value = value[:]
         elif kind == "string":
             value = value.decode(errors="replace")
+        elif kind == "strings":
+            value = [text.decode(errors="replace") for text in value]
         elif kind == "graph":
             value = parse(value)
         attributes[name], kinds[name] = value, kind

@@ -151,4 +151,4 @@ class _Reader:
             return self._tensor(value)
         if kind == "graph":
             return self.outline(value)
-        return DTYPES.get(value) if name in ("to", "output_dtype") else value
+        return DTYPES.get(value) if name in ("to", "output_dtype", "dtype") else value

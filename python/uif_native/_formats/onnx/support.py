@@ -32,6 +32,8 @@ _KINDS = {
     "Array": "tensor",
     "Graph": "graph",
     "Sequence[int]": "ints",
+    "Sequence[float]": "floats",
+    "Sequence[str]": "strings",
 }
 _OTHER_TYPES = ("sequence_type", "map_type", "sparse_tensor_type", "optional_type")
 
@@ -126,7 +128,7 @@ def _node_problems(node: ParsedNode, used: set[str], graph: ParsedGraph) -> list
     problems, kinds = [], attribute_kinds(op)
     for name, value in node.attributes.items():
         code = value.data_type if node.kinds[name] == "tensor" else None
-        if name == "to" or (name == "output_dtype" and value):
+        if name == "to" or (name in ("output_dtype", "dtype") and value):
             code = value
         if name not in kinds:
             problems.append(f"{op} with the attribute {name}")

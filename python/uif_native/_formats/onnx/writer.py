@@ -129,6 +129,10 @@ class _Writer:
             _fill(attribute.t, value)
         elif kind == "ints":
             attribute.ints[:] = value
+        elif kind == "floats":
+            attribute.floats[:] = value
+        elif kind == "strings":
+            attribute.strings[:] = [text.encode() for text in value]
         elif kind == "string":
             attribute.s = value.encode()
         elif kind == "float":

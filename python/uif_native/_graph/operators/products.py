@@ -14,6 +14,7 @@ from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
 from ..sizes import Sizes, Unknown, broadcast
+from .host import host
 from .windows import WINDOWED, image_sizes, read_window, swept, swept_transposed
 
 
@@ -82,7 +83,7 @@ def convolve_transposed(
 def _multiply_integers(a: Array, b: Array) -> Array:
     if a.dtype != b.dtype:
         raise ValueError(f"the operands must have one type, not {a.dtype} and {b.dtype}")
-    return np.asarray(np.matmul(a, b))
+    return np.matmul(a, b)
 
 
 @operator("MatMul")
@@ -93,7 +94,7 @@ def matmul(a: Value, b: Value) -> Work:
         return broadcast(a.sizes[:-2], b.sizes[:-2]) + a.sizes[-2:-1] + (b.sizes[-1:] if b.rank > 1 else ())
 
     if a.dtype.kind != "f" and not is_8bit(a.dtype):
-        return Work("host", a.dtype, result, {"function": _multiply_integers})
+        return host(_multiply_integers, a.dtype, result)
     dtype = INT32 if is_8bit(a.dtype) else a.dtype
     parameters = {"a": Encoding(a.dtype), "b": Encoding(b.dtype), "epilogue": Epilogue(Encoding(dtype))}
     return Work("matmul", dtype, result, parameters)

@@ -10,6 +10,7 @@ from ..._spec.types import FLOAT32, INT32, INT64, UINT8, DType
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
+from .host import host
 from .products import convolution, matmul
 from .windows import WINDOWED
 
@@ -117,5 +118,5 @@ def integer_matmul(a: Value, b: Value, a_zero: Value | None = None, b_zero: Valu
     work = matmul(a, b)
     if (a_zero and a_zero.shape not in ((), (1,))) or (b_zero and (b_zero.shape is None or b_zero.rank > 1)):
         # The kernels take no zero point for each row, or for each matrix of a batch.
-        return Work("host", INT32, work.shape, {"function": _multiply_exactly})
+        return host(_multiply_exactly, INT32, work.shape)
     return work._replace(reads=[0, 1, None, 2, 3])
