@@ -40,15 +40,15 @@ class Builder:
                 attributes = _move_attributes(operator, values, attributes)
             if None in values[: operator.fewest_inputs]:
                 raise ValueError(f"it lacks its input {operator.inputs[values.index(None)]!r}")
+            counted = attributes if operator.outputs else {**attributes, "outputs": count}
             if operator.expands:
-                result = operator.function(self, *values, **attributes)
+                result = operator.function(self, *values, **counted)
                 return result if isinstance(result, list) else [result]
             # What is computed twice from a weight is one value, so that the passes can see that it is shared.
             is_of_weight = op != "ConstantOfShape" and any(x and is_stored(x) for x in values[:1])
             key = (op, *values, repr(attributes), count) if is_of_weight else None
             if key and (known := self._folded.get(key)) and is_stored(known[0]):
                 return known
-            counted = attributes if operator.outputs else {**attributes, "outputs": count}
             work = operator.function(*values, **counted)
         except NodeError:
             raise
