@@ -20,32 +20,35 @@ Tensor compute(Run& run, Role role, Function function, Type work, Type type,
     ops::tensor::Operands all;
     for (const Tensor* x : operands) all.push_back(x->operand(out.shape));
     all.push_back(out.operand(out.shape));
-    ops::tensor::compute({out.shape, std::move(all)}, function, widened(work), types);
+    ops::tensor::compute({out.shape, std::move(all)}, function, work, types);
   });
   return out;
+}
+
+// The type in which a plain loop computes a function of `type`.
+Type work_type(Function function, Type type) {
+  if (is_logical(function)) return Type::boolean;
+  if (is_bitwise(function) && !is_whole(type))
+    fail({"this operator needs integers, not ", type}, Failure::of_types);
+  return is_of_reals(function) && !is_real(type) ? Type::f64 : widened(type);
 }
 
 }  // namespace
 
 Function read_function(const Parameter& name) {
-  return name.choice<Function>({"identity",   "abs",
-                                "neg",        "sign",
-                                "floor",      "ceil",
-                                "round",      "log",
-                                "reciprocal", "sqrt",
-                                "not",        "add",
-                                "sub",        "mul",
-                                "div",        "max",
-                                "min",        "prelu",
-                                "pow",        "mod",
-                                "fmod",       "equal",
-                                "less",       "less_or_equal",
-                                "greater",    "greater_or_equal",
-                                "and",        "or"});
+  const std::string& given = name.get<std::string>();
+  for (int i = 0; i < static_cast<int>(Function::where); ++i) {
+    if (given == name_of(static_cast<Function>(i))) return static_cast<Function>(i);
+  }
+  fail({"a step's parameter cannot be '", given, "'"});
 }
 
 std::optional<Formula> formula_of(Function function) {
   if (function == Function::sqrt) return Formula::sqrt;
+  if (function == Function::exp) return Formula::exp;
+  if (function == Function::erf) return Formula::erf;
+  if (function == Function::softplus) return Formula::softplus;
+  if (function == Function::mish) return Formula::mish;
   if (function < Function::add || function > Function::prelu) return std::nullopt;
   static_assert(int(Formula::prelu) - int(Formula::add) == int(Function::prelu) - int(Function::add));
   return static_cast<Formula>(int(Formula::add) + int(function) - int(Function::add));
@@ -86,8 +89,8 @@ Tensor convert(Run& run, Quantized x, Tensor out, Quantization quantization) {
 Tensor unary(Run& run, Role role, Function function, const Tensor& x) {
   if (const std::optional<Formula> formula = formula_of(function); formula && x.type == Type::f32)
     return apply(run, *formula, {{x}}, allocate_like(run, role, x.type, {&x}));
-  return compute(run, role, function, x.type, function == Function::logical_not ? Type::boolean : x.type,
-                 {&x});
+  return compute(run, role, function, work_type(function, x.type),
+                 gives_truth(function) ? Type::boolean : x.type, {&x});
 }
 
 Tensor binary(Run& run, Role role, Function function, const Tensor& x, const Tensor& y,
@@ -96,8 +99,8 @@ Tensor binary(Run& run, Role role, Function function, const Tensor& x, const Ten
   if (const std::optional<Formula> formula = formula_of(function); formula && x.type == Type::f32)
     return apply(run, *formula, {{x}, {y}}, allocate_like(run, role, x.type, {&x, &y}), activation);
   const bool activates = activation.kind != ActivationKind::none;
-  const Type work = is_real(y.type) && !is_real(x.type) ? Type::f64 : x.type;
-  const Type type = function >= Function::equal ? Type::boolean : x.type;
+  const Type work = is_real(y.type) && y.type != x.type ? Type::f64 : work_type(function, x.type);
+  const Type type = gives_truth(function) ? Type::boolean : x.type;
   Tensor result = compute(run, activates ? Role::temporary : role, function, work, type, {&x, &y});
   return activates ? activate(run, role, result, activation) : result;
 }
@@ -114,6 +117,13 @@ Tensor activate(Run& run, Role role, const Tensor& x, const Activation& activati
       activation.kind == ActivationKind::clamp && activation.alpha == 0 && activation.beta == HUGE_VAL;
   if (is_relu && x.type != Type::f32)
     return binary(run, role, Function::max, x, Tensor::scalar(x.type, &kZero));
+  if (x.type == Type::f64) {
+    Tensor out = allocate_like(run, role, x.type, {&x});
+    run.launch("", [&] {
+      activate_float64(Elementwise(x.shape, {x.operand(x.shape), out.operand(x.shape)}), activation);
+    });
+    return out;
+  }
   require_type(x, Type::f32);
   return apply(run, Formula::identity, {{x}}, allocate_like(run, role, x.type, {&x}), activation);
 }
@@ -125,7 +135,7 @@ Tensor cast(Run& run, Role role, const Tensor& x, Type to) {
     return cast(run, role, cast(run, Role::temporary, x, Type::f32), to);
   if (has_half || (is_byte(x.type) && to == Type::f32))
     return convert(run, {x}, allocate_like(run, role, to, {&x}));
-  return compute(run, role, Function::cast, is_real(to) ? to : x.type, to, {&x});
+  return compute(run, role, Function::cast, widened(x.type), to, {&x});
 }
 
 }  // namespace uif::program

@@ -232,7 +232,6 @@ def with_dims(dims):
         (b"PK\x03\x04", "export it to ONNX"),
         (unary_model("y = Relu(x)", 5), "opset 5"),
         (unary_model("y = Relu(x)", 99), "opset 99"),
-        (model("(double[1] x) => (double[1] y)", "y = Relu(x)"), "float32"),
         (unary_model("a = Add(x, y) y = Relu(a)"), "cycle"),
         (unary_model("a = Relu(a) y = Relu(x)"), "cycle: 'a'"),
         (unary_model("y = Relu(ghost)"), "'ghost', which nothing defines"),

@@ -31,7 +31,7 @@ REFUSALS = {
     "one type, not int32 and float32": ("concat", [np.zeros(2, np.int32), ROW], {"axis": 0}),
     "needs float32, not float64": ("formula", [np.zeros(2)], {"formula": "exp"}),
     "input 0 is missing": ("softmax", [None], {"axis": 0}),
-    "cannot be 'atan'": ("arithmetic", [ROW], {"function": "atan"}),
+    "cannot be 'versine'": ("arithmetic", [ROW], {"function": "versine"}),
     "missing, or of the wrong kind": ("softmax", [ROW], {"axis": "last"}),
     "a scale of 0": ("pool", [IMAGE], {"input": Encoding(BYTES.dtype, 0.0, 0)}),
     "must hold 256 bytes": ("look_up", [BYTES], {"table": np.zeros(255, np.uint8)}),

@@ -1,10 +1,8 @@
 #include "ops/tensor/plain.h"
 
-#include <cmath>
-#include <limits>
-#include <type_traits>
-
+#include "ops/tensor/scalars.h"
 #include "ops/tensor/split.h"
+#include "runtime/registry.h"
 #include "runtime/scratch.h"
 
 namespace uif::ops::tensor {
@@ -19,7 +17,9 @@ struct Truth {
 
 template <class To, class From>
 To convert(From x) {
-  if constexpr (std::is_same_v<From, Truth>) {
+  if constexpr (std::is_same_v<From, To>) {
+    return x;
+  } else if constexpr (std::is_same_v<From, Truth>) {
     return static_cast<To>(x.byte != 0);
   } else if constexpr (std::is_same_v<To, Truth>) {
     return {static_cast<std::uint8_t>(x != 0)};
@@ -76,182 +76,179 @@ void convert_tile(const View& from, const View& to) {
   }
 }
 
-template <class T>
-struct Arithmetic {
-  static constexpr bool kReal = std::is_floating_point_v<T>;
-  using Wrapping = std::conditional_t<kReal, T, std::conditional_t<sizeof(T) == 4, std::uint32_t, uint64_t>>;
+using Conversion = void (*)(const View& from, const View& to);
 
-  static bool is_negative(T a) {
-    if constexpr (std::is_signed_v<T>) return a < 0;
-    return false;
+// Calls body(T{}) with the C++ type of one that loops compute in, and returns whether `type` is one.
+template <class Body>
+bool with_work_type(Type type, const Body& body) {
+  if (type == Type::i32) return body(std::int32_t{}), true;
+  if (type == Type::boolean) return body(Truth{}), true;
+  return type == widened(type) && (with_wide_type(type, body), true);
+}
+
+// Null between two different types of which loops compute in neither.
+Conversion conversion(Type from, Type to) {
+  if (from == to) {
+    const int64_t size = facts(to).size;
+    if (size < 4)
+      return size == 1 ? convert_tile<std::uint8_t, std::uint8_t>
+                       : convert_tile<std::uint16_t, std::uint16_t>;
+    return size == 4 ? convert_tile<std::int32_t, std::int32_t> : convert_tile<int64_t, int64_t>;
   }
-  static T add(T a, T b) { return static_cast<T>(Wrapping(a) + Wrapping(b)); }
-  static T sub(T a, T b) { return static_cast<T>(Wrapping(a) - Wrapping(b)); }
-  static T mul(T a, T b) { return static_cast<T>(Wrapping(a) * Wrapping(b)); }
-  static T neg(T a) { return mul(a, static_cast<T>(-1)); }
-  static T max(T a, T b) { return a > b || a != a ? a : b; }
-  static T min(T a, T b) { return a < b || a != a ? a : b; }
-  static T sign(T a) { return a > 0 ? 1 : is_negative(a) ? static_cast<T>(-1) : a; }
-  static T abs(T a) {
-    if constexpr (kReal) return std::fabs(a);
-    return is_negative(a) ? neg(a) : a;
-  }
-  static T div(T a, T b) {
-    if (!kReal && (b == 0 || (is_negative(b) && neg(b) == 1))) return mul(a, b);  // These two would trap.
-    return a / b;
-  }
-  static T fmod(T a, T b) {
-    if constexpr (kReal) return std::fmod(a, b);
-    return b == 0 ? 0 : sub(a, mul(div(a, b), b));
-  }
-  static T mod(T a, T b) {
-    const T rest = fmod(a, b);
-    if (rest == 0) return kReal && is_negative(b) ? neg(0) : 0;
-    return is_negative(rest) != is_negative(b) ? add(rest, b) : rest;
-  }
-  static T pow(T base, T exponent) {
-    if constexpr (kReal) {
-      return std::pow(base, exponent);
-    } else {
-      if (is_negative(exponent) && abs(base) != 1) return 0;
-      T result = 1;
-      for (auto bits = static_cast<uint64_t>(exponent); bits; bits >>= 1, base = mul(base, base)) {
-        if (bits & 1) result = mul(result, base);
-      }
-      return result;
+  Conversion found = nullptr;
+  const auto into = [&](auto target) {
+    with_type(from, [&](auto source) { found = convert_tile<decltype(target), decltype(source)>; });
+  };
+  const auto out_of = [&](auto source) {
+    with_type(to, [&](auto target) { found = convert_tile<decltype(target), decltype(source)>; });
+  };
+  if (!with_work_type(to, into)) with_work_type(from, out_of);
+  return found;
+}
+
+// Runs a row loop on tiles, through a buffer for each that is not dense or not of the type that it takes.
+class TileLoop {
+ public:
+  TileLoop(Function function, Type work, const Type* types)
+      : loop_(row_loop(function, work)), result_(operand_count(function)) {
+    for (int i = 0; i <= result_; ++i) {
+      const bool is_truth = i == result_ ? gives_truth(function) : i == 0 && function == Function::where;
+      const Type taken = is_truth ? Type::boolean : work;
+      operands_[i] = {facts(taken).dtype, taken == types[i],
+                      i == result_ ? conversion(taken, types[i]) : conversion(types[i], taken)};
     }
   }
+
+  void operator()(const View* tiles) const {
+    const Shape& shape = tiles[result_].shape;
+    runtime::Scratch scratch;
+    byte* rows[kernels::kMaxOperands + 1];
+    View dense;
+    for (int i = 0; i <= result_; ++i) {
+      dense = dense_view(tiles[i].data, operands_[i].dtype, shape);
+      const auto lies_densely = [&](int axis) {
+        return shape[axis] == 1 || tiles[i].strides[axis] == dense.strides[axis];
+      };
+      if (!operands_[i].has_that_type || !lies_densely(kWidth) || !lies_densely(kChannel)) {
+        dense.data = scratch.take(static_cast<size_t>(dense.bytes()));
+        if (i < result_) operands_[i].convert(tiles[i], dense);
+      }
+      rows[i] = dense.data;
+    }
+    loop_(rows, dense.size());
+    if (dense.data != tiles[result_].data) operands_[result_].convert(dense, tiles[result_]);
+  }
+
+ private:
+  struct Staging {
+    DType dtype;  // as the loop takes it
+    bool has_that_type;
+    Conversion convert;
+  };
+
+  RowLoop loop_;
+  int result_;
+  Staging operands_[kernels::kMaxOperands + 1]{};
 };
 
-template <class T>
-void compute_row(Function function, const T* a, const T* b, const T* c, T* out, int64_t count) {
-  using A = Arithmetic<T>;
-  const auto unary = [&](auto f) {
-    for (int64_t i = 0; i < count; ++i) out[i] = convert<T>(f(a[i]));
-  };
-  const auto rounded = [&](auto f) { unary([&](T x) { return A::kReal ? convert<T>(f(x)) : x; }); };
-  const auto binary = [&](auto f) {
-    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(f(a[i], b[i]));
-  };
-  const auto test = [&](auto f) { binary([&](T x, T y) { return f(x, y) ? T{1} : T{0}; }); };
-  // clang-format off
-  switch (function) {
-    case Function::cast: return unary([](T x) { return x; });
-    case Function::abs: return unary([](T x) { return A::abs(x); });
-    case Function::neg: return unary([](T x) { return A::neg(x); });
-    case Function::sign: return unary([](T x) { return A::sign(x); });
-    case Function::floor: return rounded([](T x) { return std::floor(x); });
-    case Function::ceil: return rounded([](T x) { return std::ceil(x); });
-    case Function::round: return rounded([](T x) { return std::rint(x); });
-    case Function::log: return unary([](T x) { return std::log(x); });
-    case Function::reciprocal: return unary([](T x) { return A::div(1, x); });
-    case Function::sqrt: return unary([](T x) { return std::sqrt(x); });
-    case Function::logical_not: return unary([](T x) { return x == 0 ? T{1} : T{0}; });
-    case Function::add: return binary([](T x, T y) { return A::add(x, y); });
-    case Function::sub: return binary([](T x, T y) { return A::sub(x, y); });
-    case Function::mul: return binary([](T x, T y) { return A::mul(x, y); });
-    case Function::div: return binary([](T x, T y) { return A::div(x, y); });
-    case Function::max: return binary([](T x, T y) { return A::max(x, y); });
-    case Function::min: return binary([](T x, T y) { return A::min(x, y); });
-    case Function::prelu: return binary([](T x, T y) { return A::is_negative(x) ? A::mul(x, y) : x; });
-    case Function::pow: return binary([](T x, T y) { return A::pow(x, y); });
-    case Function::mod: return binary([](T x, T y) { return A::mod(x, y); });
-    case Function::fmod: return binary([](T x, T y) { return A::fmod(x, y); });
-    case Function::equal: return test([](T x, T y) { return x == y; });
-    case Function::less: return test([](T x, T y) { return x < y; });
-    case Function::less_or_equal: return test([](T x, T y) { return x <= y; });
-    case Function::greater: return test([](T x, T y) { return x > y; });
-    case Function::greater_or_equal: return test([](T x, T y) { return x >= y; });
-    case Function::logical_and: return test([](T x, T y) { return (x != 0) & (y != 0); });
-    case Function::logical_or: return test([](T x, T y) { return (x != 0) | (y != 0); });
-    case Function::where:
-      for (int64_t i = 0; i < count; ++i) {
-        const T first = b[i], second = c[i];
-        out[i] = a[i] != 0 ? first : second;
-      }
-  }
-  // clang-format on
-}
-
-template <class T>
-void compute_tile(const View* tiles, Function function, Type work, const Type* types) {
-  const int result = operand_count(function);
-  if (function == Function::cast && types[1] == work)
-    return with_type(types[0], [&](auto from) { convert_tile<T, decltype(from)>(tiles[0], tiles[1]); });
-  const Shape& shape = tiles[result].shape;
-  runtime::Scratch scratch;
-  View dense[kernels::kMaxOperands + 1];
-  for (int i = 0; i <= result; ++i) {
-    dense[i] = dense_view(tiles[i].data, facts(work).dtype, shape);
-    const auto lies_densely = [&](int axis) {
-      return shape[axis] == 1 || tiles[i].strides[axis] == dense[i].strides[axis];
-    };
-    if (types[i] == work && lies_densely(kWidth) && lies_densely(kChannel)) continue;
-    dense[i].data = scratch.take(static_cast<size_t>(dense[i].bytes()));
-    if (i < result)
-      with_type(types[i], [&](auto from) { convert_tile<T, decltype(from)>(tiles[i], dense[i]); });
-  }
-  const auto row = [&](int i) { return reinterpret_cast<T*>(dense[i].data); };
-  compute_row<T>(function, row(0), row(1), row(2), row(result), dense[result].size());
-  if (dense[result].data != tiles[result].data)
-    with_type(types[result], [&](auto to) { convert_tile<decltype(to), T>(dense[result], tiles[result]); });
-}
-
-// Calls body(index of the result, first element) for each column of a stack.
+// Calls body(index of the first result, first element, count) for each block of adjacent columns of a stack.
 template <class T, class Body>
-void for_each_column(const Stack& x, const Body& body) {
-  const int64_t columns = x.outer * x.inner;
-  split(columns, columns * std::max<int64_t>(x.n, 1), [&](int64_t first, int64_t end) {
-    for (int64_t i = first; i < end; ++i)
-      body(i, reinterpret_cast<const T*>(x.data) + (x.n ? i / x.inner * x.n * x.inner + i % x.inner : 0));
+void for_each_block(const Stack& x, const Body& body) {
+  constexpr int64_t kColumns = 256;
+  const int64_t across = pieces(x.inner, kColumns);
+  split(x.outer * across, x.outer * x.inner * std::max<int64_t>(x.n, 1), [&](int64_t first, int64_t end) {
+    for (int64_t block = first; block < end; ++block) {
+      const int64_t outer = across == 1 ? block : block / across,
+                    column = (block - outer * across) * kColumns;
+      body(outer * x.inner + column,
+           reinterpret_cast<const T*>(x.data) + (x.n ? outer * x.n * x.inner + column : 0),
+           std::min(kColumns, x.inner - column));
+    }
+  });
+}
+
+template <class T, class Combine>
+void fold_with(const Stack& x, T* out, T nothing, Combine combine) {
+  for_each_block<T>(x, [&](int64_t index, const T* top, int64_t count) {
+    T* totals = out + index;
+    if (x.n == 0) return static_cast<void>(std::fill_n(totals, count, nothing));
+    if (count == 1) {
+      T total = top[0];
+      in_turn(1, x.n, [&](int64_t i) { total = combine(total, top[i * x.inner]); });
+      return static_cast<void>(*totals = total);
+    }
+    const auto take_row = [&](int64_t i) {
+      const T* row = top + i * x.inner;
+      for (int64_t j = 0; j < count; ++j) totals[j] = combine(totals[j], row[j]);
+    };
+    std::copy_n(top, count, totals);
+    in_turn(1, x.n, take_row, count);
+  });
+}
+
+template <class T, class Yields>
+void find_with(const Stack& x, bool last, int64_t* out, Yields yields) {
+  const int64_t step = last ? -1 : 1, start = last ? x.n - 1 : 0;
+  for_each_block<T>(x, [&](int64_t index, const T* top, int64_t count) {
+    const auto search = [&](int64_t j) {
+      int64_t place = start;
+      T best = top[start * x.inner + j];
+      in_turn(1, x.n, [&](int64_t seen) {
+        const int64_t i = start + seen * step;
+        const T value = top[i * x.inner + j];
+        if (!yields(value, best) && best == best) best = value, place = i;
+      });
+      out[index + j] = place;
+    };
+    in_turn(0, count, search, x.n);
   });
 }
 
 }  // namespace
 
 void compute(const Elementwise& loop, Function function, Type work, const Type* types) {
-  const auto compute_in = [&](auto zero) {
-    loop.for_each_tile(
-        [=](const View* tiles) { compute_tile<decltype(zero)>(tiles, function, work, types); });
-  };
+  if (function == Function::cast) {
+    if (const Conversion direct = conversion(types[0], types[1]))
+      return loop.for_each_tile([direct](const View* tiles) { direct(tiles[0], tiles[1]); });
+  }
   // The baseline has no vector comparison of 64-bit integers, and narrower ones go twice as fast anyway.
   const auto fits_int32 = [](Type type) { return type <= Type::i32; };
-  if (work != Type::i64 || !std::all_of(types, types + operand_count(function) + 1, fits_int32))
-    return with_wide_type(work, compute_in);
-  work = Type::i32;
-  compute_in(std::int32_t{});
+  if (work == Type::i64 && std::all_of(types, types + operand_count(function) + 1, fits_int32))
+    work = Type::i32;
+  const TileLoop body(function, work, types);
+  loop.for_each_tile(std::cref(body));
+}
+
+void activate_float64(const Elementwise& loop, const Activation& activation) {
+  const auto activate = runtime::active_kernels().f64.activate;
+  const Conversion move = conversion(Type::f64, Type::f64);
+  loop.for_each_tile([&](const View* tiles) {
+    runtime::Scratch scratch;
+    View dense = dense_view(nullptr, DType::f64, tiles[1].shape);
+    dense.data = scratch.take(static_cast<size_t>(dense.bytes()));
+    move(tiles[0], dense);
+    activate(activation, dense.data, dense.bytes(), 1, dense.size());
+    move(dense, tiles[1]);
+  });
 }
 
 void fold(Function function, Type type, const Stack& x, byte* out) {
   with_wide_type(type, [&](auto zero) {
     using T = decltype(zero);
     using A = Arithmetic<T>;
-    const auto with = [&](auto combine, T nothing) {
-      for_each_column<T>(x, [&](int64_t index, const T* column) {
-        T total = x.n ? column[0] : nothing;
-        in_turn(1, x.n, [&](int64_t i) { total = combine(total, column[i * x.inner]); });
-        reinterpret_cast<T*>(out)[index] = total;
-      });
-    };
-    if (function == Function::add) return with([](T a, T b) { return A::add(a, b); }, 0);
-    if (function == Function::mul) return with([](T a, T b) { return A::mul(a, b); }, 1);
-    with(function == Function::max ? A::max : A::min, 0);
+    T* const totals = reinterpret_cast<T*>(out);
+    if (function == Function::add) return fold_with<T>(x, totals, 0, [](T a, T b) { return A::add(a, b); });
+    if (function == Function::mul) return fold_with<T>(x, totals, 1, [](T a, T b) { return A::mul(a, b); });
+    if (function == Function::max) return fold_with<T>(x, totals, 0, [](T a, T b) { return A::max(a, b); });
+    fold_with<T>(x, totals, 0, [](T a, T b) { return A::min(a, b); });
   });
 }
 
-void find_largest(Type type, const Stack& x, bool last, int64_t* out) {
+void find_extreme(Type type, const Stack& x, bool smallest, bool last, int64_t* out) {
   with_wide_type(type, [&](auto zero) {
     using T = decltype(zero);
-    for_each_column<T>(x, [&](int64_t index, const T* column) {
-      const int64_t step = last ? -1 : 1, start = last ? x.n - 1 : 0;
-      int64_t place = start;
-      T best = column[start * x.inner];
-      in_turn(1, x.n, [&](int64_t seen) {
-        const int64_t i = start + seen * step;
-        if (!(column[i * x.inner] <= best) && best == best) best = column[i * x.inner], place = i;
-      });
-      out[index] = place;
-    });
+    if (smallest) return find_with<T>(x, last, out, [](T value, T best) { return value >= best; });
+    find_with<T>(x, last, out, [](T value, T best) { return value <= best; });
   });
 }
 

@@ -24,15 +24,17 @@ const Kind kReduce("reduce", [](const Parameter& p) -> Work {
 });
 
 const Kind kArgMax("arg_max", [](const Parameter& p) -> Work {
-  return [given = p["axis"].integer(), keeps = p["keeps_axes"].flag(), last = p["last"].flag()](Run& run) {
+  return [given = p["axis"].integer(), keeps = p["keeps_axes"].flag(), last = p["last"].flag(),
+          smallest = p["smallest"].flag()](Run& run) {
     const Tensor x = cast(run, Role::temporary, run.input(0), widened(run.input(0).type));
     const int axis = axis_index(given, x.rank());
-    if (x.shape[axis] == 0) fail({"axis ", axis, " is empty, so it has no largest value"});
+    if (x.shape[axis] == 0)
+      fail({"axis ", axis, " is empty, so it has no ", smallest ? "smallest" : "largest", " value"});
     const Stacked source = stack_up(run, x, {axis});
     Sizes shape = x.shape;
     shape[axis] = 1;
     Tensor out = run.allocate(Role::dense_result, Type::i64, shape, source.order);
-    run.launch("", [&] { find_largest(x.type, source.stack, last, out.as<int64_t>()); });
+    run.launch("", [&] { find_extreme(x.type, source.stack, smallest, last, out.as<int64_t>()); });
     run.give(keeps ? std::move(out) : reshape(run, out, without_axes(shape, {axis})));
   };
 });

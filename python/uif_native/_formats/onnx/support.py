@@ -11,9 +11,8 @@ import numpy as np
 
 from ..._extras import require
 from ..._graph.registry import OPERATORS, Operator
-from ..._spec.types import FLOAT64
 from .parsing import NEWEST_OPSET, ParsedGraph, ParsedNode
-from .schema import CODES, DTYPES, EXTERNAL, type_name
+from .schema import DTYPES, EXTERNAL, type_name
 
 OLDEST_OPSET = 7
 CONSTANT_ATTRIBUTES = {
@@ -113,8 +112,6 @@ def _type_problems(graph: Any) -> Iterator[str]:
                 yield f"type {other.removesuffix('_type')}"
             elif code not in DTYPES and (code or is_input):
                 yield f"type {type_name(code)}"
-    if any(x.type.tensor_type.elem_type == CODES[FLOAT64] and x.name not in weights for x in graph.input):
-        yield "type double as an input: export the model in float32"
     yield from (f"type {type_name(code)}" for code in weights.values() if code not in DTYPES)
     if graph.sparse_initializer:
         yield "sparse weights"

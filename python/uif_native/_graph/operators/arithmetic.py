@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 
+import numpy as np
+
 from ..._spec.types import BOOL, DType
 from ..builder import Builder
 from ..graph import Value, Work
@@ -44,19 +46,26 @@ def arithmetic(function: str, *operands: Value, dtype: DType | None = None) -> W
     )
 
 
-def _register_unary(name: str) -> None:
-    operator(name)(lambda x: arithmetic(name.lower(), x, dtype=BOOL if name == "Not" else None))
+def _register_unary(name: str, function: str = "", dtype: DType | None = None) -> None:
+    operator(name)(lambda x: arithmetic(function or name.lower(), x, dtype=dtype))
 
 
 def _register_binary(name: str, function: str = "", dtype: DType | None = None) -> None:
     operator(name)(lambda x, y: arithmetic(function or name.lower(), x, y, dtype=dtype))
 
 
-for _name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Log", "Reciprocal", "Sqrt", "Not"):
+for _name in ("Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Log", "Reciprocal", "Sqrt", "Log1p", "Expm1"):
     _register_unary(_name)
+for _name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    _register_unary(_name)
+_register_unary("Not", dtype=BOOL)
+_register_unary("IsNaN", "is_nan", BOOL)
+_register_unary("BitwiseNot", "bitwise_not")
+for _name in ("And", "Or", "Xor"):
+    _register_binary(f"Bitwise{_name}", f"bitwise_{_name.lower()}")
 for _name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu"):
     _register_binary(_name)
-for _name in ("Equal", "Less", "Greater", "And", "Or"):
+for _name in ("Equal", "Less", "Greater", "And", "Or", "Xor"):
     _register_binary(_name, dtype=BOOL)
 _register_binary("LessOrEqual", "less_or_equal", BOOL)
 _register_binary("GreaterOrEqual", "greater_or_equal", BOOL)
@@ -67,6 +76,24 @@ operator("Min")(lambda x, *others: arithmetic("min", x, *others))
 @expansion("Sum")
 def add_all(add: Builder, first: Value, *others: Value) -> Value:
     return functools.reduce(lambda total, term: add("Add", total, term), others, first)
+
+
+@expansion("Mean")
+def mean_of_all(add: Builder, first: Value, *others: Value) -> Value:
+    return add("Div", add("Sum", first, *others), np.array(1 + len(others), first.dtype))
+
+
+@operator("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Work:
+    if detect_negative and detect_positive:
+        return arithmetic("is_inf", x, dtype=BOOL)
+    sought = np.array(np.inf if detect_positive else -np.inf if detect_negative else np.nan, x.dtype)
+    return arithmetic("equal", x, dtype=BOOL)._replace(reads=[0, sought])
+
+
+@operator("BitShift", choices={"direction": ("LEFT", "RIGHT")})
+def bit_shift(x: Value, y: Value, *, direction: str) -> Work:
+    return arithmetic(f"shift_{direction.lower()}", x, y)
 
 
 @operator("Mod")
