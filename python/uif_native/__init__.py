@@ -1,9 +1,25 @@
 """Fast matrix products and convolutions, on the best kernels that this machine can run."""
 
+import sys as _sys
 from importlib import import_module as _import_module
 
-from ._core import version as _version
-from ._runtime import get_num_threads, set_num_threads, use_variant, variant, variants
+
+def _is_starting_as_a_command() -> bool:
+    """Python imports this package before any line of a command can run."""
+    program = _sys.argv[0] if getattr(_sys, "argv", None) else ""
+    if program == "-m":  # As it reads until the module has been found.
+        return _sys.orig_argv[-len(_sys.argv)].removeprefix("-m").partition(".")[0] == __name__
+    return program.replace("\\", "/").rpartition("/")[2].removesuffix(".exe") == "uif-native"
+
+
+try:
+    from ._core import version as _version
+    from ._runtime import get_num_threads, set_num_threads, use_variant, variant, variants
+except ImportError as _error:  # Such as for a variant or a thread count that the environment gets wrong.
+    if _sys.flags.dev_mode or not _is_starting_as_a_command():
+        raise
+    print(f"uif-native: {_error}", file=_sys.stderr)
+    raise SystemExit(2) from None
 
 __version__ = _version
 __all__ = [

@@ -17,7 +17,7 @@ from uif_native._cli.bench import gpu as gpu_bench
 def small(monkeypatch):
     monkeypatch.setattr(gpu_bench, "MATRIX_SIZE", 8)
     monkeypatch.setattr(gpu_bench, "IMAGES", (1, 4, 4, 8))
-    monkeypatch.setattr(bench, "_workloads", lambda: [bench._matmul(8)])
+    monkeypatch.setattr(bench, "_workloads", lambda precision: [bench._matmul(precision, 8)])
 
 
 def test_bench_runs(gpu):

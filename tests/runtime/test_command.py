@@ -62,7 +62,9 @@ def test_the_report_says_when_the_operating_system_has_avx512_off(unknown_machin
 
 
 def test_bench_has_a_column_for_each_variant_and_fits_a_terminal(monkeypatch, capsys):
-    monkeypatch.setattr(bench, "_workloads", lambda: [bench._convolution(2, 1024, 16, 1)])
+    monkeypatch.setattr(
+        bench, "_workloads", lambda precision: [bench._convolution(precision, 2, 1024, 16, 1)]
+    )
     monkeypatch.setattr(uif, "devices", lambda: ("cpu",))
     assert _cli.main(["bench", "--seconds", "0.01"]) == 0
     headings, row = capsys.readouterr().out.splitlines()[2:4]
@@ -90,3 +92,31 @@ def test_a_broken_extra_is_not_called_missing(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(ModuleNotFoundError, match="its_own_dependency"):
         _extras.require("broken_package", extra="onnx")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variable", "value"),
+    [
+        (["-m", "uif_native", "cpuinfo"], "UIF_NATIVE_VARIANT", "avx3"),
+        (["-B", "-muif_native.cpuinfo"], "UIF_NATIVE_VARIANT", "avx3"),
+        (["uif-native", "run", "model.onnx"], "UIF_NATIVE_VARIANT", "avx3"),
+        (["uif-native", "--version"], "UIF_NATIVE_NUM_THREADS", "many"),
+        (["uif-native", "bench"], "UIF_NATIVE_PRECISION", "exact"),
+    ],
+)
+def test_a_wrong_variable_is_one_line_from_any_command(arguments, variable, value, tmp_path):
+    script = tmp_path / "uif-native"  # As an installer writes it.
+    script.write_text("import sys\nfrom uif_native._cli import main\nsys.exit(main())")
+    words = [script if word == script.name else word for word in arguments]
+    result = run(sys.executable, *words, check=False, **{variable: value})
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2 and line.startswith(f"uif-native: {variable}") and value in line
+
+
+def test_bench_takes_a_precision(monkeypatch, capsys):
+    layers, make = [], uif.Conv2d
+    monkeypatch.setattr(uif, "Conv2d", lambda *a, **options: layers.append(make(*a, **options)) or layers[-1])
+    monkeypatch.setattr(bench, "_workloads", lambda precision: [bench._convolution(precision, 28, 32, 32, 3)])
+    assert _cli.main(["bench", "--seconds", "0.01", "--precision", "strict", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["precision"] == "strict"
+    assert {layer.plan((1, 28, 28, 32)).algorithm for layer in layers} == {"indirect"}

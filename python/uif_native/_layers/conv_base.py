@@ -10,6 +10,7 @@ import numpy as np
 
 from .._backends.cpu.calls import CpuLayerCall
 from .._spec.layer import Geometry
+from .._spec.precision import resolve
 from .._spec.types import FLOAT32, FLOAT64, Array, Shape, is_float
 from . import conv_options
 from .activations import Clamp, HardSigmoid, LeakyReLU
@@ -17,7 +18,7 @@ from .operands import Result
 from .prepared import PreparedLayer
 
 _OPTIONS = ("stride", "padding", "dilation", "groups", "layout", "weight_layout")
-_COMMON = (*_OPTIONS, "activation", "algorithm", "requantize", "device")
+_COMMON = (*_OPTIONS, "activation", "algorithm", "requantize", "device", "precision")
 _FUNCTION_OPTIONS = {False: _COMMON, True: (*_COMMON, "output_padding")}  # by whether it is transposed
 _take_options = {transposed: itemgetter(*names) for transposed, names in _FUNCTION_OPTIONS.items()}
 _take_arrays = itemgetter("x", "weight", "bias", "residual", "out")
@@ -62,7 +63,8 @@ class Convolution(PreparedLayer):
         if type(x) is type(weight) is np.ndarray and (bias is None or type(bias) is np.ndarray):
             bias_type = None if bias is None else (bias.shape, bias.dtype)
             # The options' text, because 1.0 and True equal 1, and a list has no hash.
-            key = cls, x.shape, x.dtype, weight.shape, weight.dtype, bias_type, repr(options)
+            settings = repr(options), resolve("default")
+            key = cls, x.shape, x.dtype, weight.shape, weight.dtype, bias_type, settings
             shortcut = _shortcuts.get(key)
             if shortcut is not None and (result := shortcut(weight, bias, x, residual, out)) is not None:
                 return result

@@ -22,6 +22,7 @@ class Conv1d(Convolution):
         stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
         layout: str = "NCW", weight_layout: str = "OIW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -31,7 +32,7 @@ def conv1d(
     stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
     layout: str = "NCW", weight_layout: str = "OIW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """`conv2d` in one dimension, with layouts ``"NCW"`` and ``"NWC"``."""
     return Conv1d._apply_once(locals())
@@ -53,6 +54,8 @@ class Conv2d(Convolution):
         algorithm: ``"auto"``, ``"direct"``, ``"winograd"``, or ``"measure"`` to time them at the first call.
         requantize: ``(scale, zero_point, dtype)``, to get a `Quantized`.
         device: ``"cpu"``, ``"hip"``, ``"hip:1"``, or ``"auto"`` for a GPU if one is usable.
+        precision: ``"strict"`` allows only plain sums, and so no Winograd. ``"default"`` is what
+            ``UIF_NATIVE_PRECISION`` says, and ``"fast"`` allows the error of TF32.
     """
 
     _RANK = 2
@@ -62,6 +65,7 @@ class Conv2d(Convolution):
         stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
         layout: str = "NCHW", weight_layout: str = "OIHW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -71,7 +75,7 @@ def conv2d(
     stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
     layout: str = "NCHW", weight_layout: str = "OIHW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """``activation(convolution(x, weight) + bias + residual)``; `Conv2d` describes the options.
 
@@ -90,6 +94,7 @@ class Conv3d(Convolution):
         stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
         layout: str = "NCDHW", weight_layout: str = "OIDHW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -99,7 +104,7 @@ def conv3d(
     stride: Sizes = 1, padding: Padding = 0, dilation: Sizes = 1, groups: int = 1, *,
     layout: str = "NCDHW", weight_layout: str = "OIDHW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """`conv2d` in three dimensions, with layouts ``"NCDHW"`` and ``"NDHWC"``."""
     return Conv3d._apply_once(locals())
@@ -116,6 +121,7 @@ class ConvTranspose1d(Convolution):
         dilation: Sizes = 1, *,
         layout: str = "NCW", weight_layout: str = "IOW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -126,7 +132,7 @@ def conv_transpose1d(
     dilation: Sizes = 1, *,
     layout: str = "NCW", weight_layout: str = "IOW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """`conv_transpose2d` in one dimension, with layouts ``"NCW"`` and ``"NWC"``."""
     return ConvTranspose1d._apply_once(locals())
@@ -148,6 +154,7 @@ class ConvTranspose2d(Convolution):
         dilation: Sizes = 1, *,
         layout: str = "NCHW", weight_layout: str = "IOHW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -158,7 +165,7 @@ def conv_transpose2d(
     dilation: Sizes = 1, *,
     layout: str = "NCHW", weight_layout: str = "IOHW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """A transposed convolution in one call; `ConvTranspose2d` describes the options."""
     return ConvTranspose2d._apply_once(locals())
@@ -175,6 +182,7 @@ class ConvTranspose3d(Convolution):
         dilation: Sizes = 1, *,
         layout: str = "NCDHW", weight_layout: str = "IODHW", activation: ActivationLike = None,
         algorithm: str = "auto", requantize: Requantize = None, device: str = "cpu",
+        precision: str = "default",
     ) -> None:
         self._create(locals())
 
@@ -185,7 +193,7 @@ def conv_transpose3d(
     dilation: Sizes = 1, *,
     layout: str = "NCDHW", weight_layout: str = "IODHW", activation: ActivationLike = None,
     residual: Operand | None = None, algorithm: str = "auto", out: Out = None,
-    requantize: Requantize = None, device: str = "cpu",
+    requantize: Requantize = None, device: str = "cpu", precision: str = "default",
 ) -> Result:
     """`conv_transpose2d` in three dimensions, with layouts ``"NCDHW"`` and ``"NDHWC"``."""
     return ConvTranspose3d._apply_once(locals())

@@ -30,8 +30,11 @@ class Linear(PreparedLayer):
         activation: ActivationLike = None,
         requantize: Requantize = None,
         device: str = "cpu",
+        precision: str = "default",
     ) -> None:
-        self._build(weight, bias, activation=activation, requantize=requantize, device=device)
+        self._build(
+            weight, bias, activation=activation, requantize=requantize, device=device, precision=precision
+        )
 
     def _read_options(self, options: dict[str, Any]) -> tuple[Geometry, Shape, dict[str, Any]]:
         shape = self._weight_shape

@@ -14,6 +14,7 @@ from .._backends.protocol import LayerCall, Shortcut
 from .._spec.encoding import Encoding, has_integer_sums, promote
 from .._spec.layer import Epilogue, Geometry, Layer
 from .._spec.plan import Plan
+from .._spec.precision import PRECISIONS, algorithm_for
 from .._spec.steps import Step, Tensor
 from .._spec.types import FLOAT64, INT32, Shape, is_8bit, native_order
 from . import arrays, operands
@@ -72,6 +73,12 @@ class PreparedLayer:
         )
         if "algorithm" in options:
             self._options["algorithm"] = algorithm
+        precision = choice(
+            options.get("precision", "default"), "precision", PRECISIONS
+        )  # Old pickles have none.
+        if precision != "default":
+            self._options["precision"] = precision
+        algorithm = algorithm_for(precision, algorithm)
         self._bound: dict[object, _Bound] = {}
         self._shortcuts: dict[object, Shortcut] = {}  # by the shape and type of an ndarray
 

@@ -14,12 +14,13 @@ from .._core import layers
 from .._spec.activation import NO_ACTIVATION, Activation
 from .._spec.encoding import Encoding, has_integer_sums
 from .._spec.layer import Epilogue
+from .._spec.precision import PRECISIONS
 from .._spec.product import broadcast, product_shape
 from .._spec.steps import Step, Tensor
 from .._spec.types import FLOAT32, FLOAT64, INT32
 from . import arrays, operands
 from .activations import ActivationLike, read_activation
-from .arguments import real
+from .arguments import choice, real
 from .operands import Operand, Out, Requantize, Result
 from .quantization import encoded, read_requantize
 
@@ -36,13 +37,17 @@ def matmul(
     out: Out = None,
     requantize: Requantize = None,
     device: str = "cpu",
+    precision: str = "default",
 ) -> Result:
     """``activation(a @ b + bias)``, with `numpy.matmul`'s rules for vectors, batches and broadcasting.
 
     `bias` has one value for each index along the result's last axis. `out` may overlap the operands.
     Floating-point operands promote as in NumPy, two 8-bit ones give exact int32, and `Quantized` ones give
-    float32, or with ``requantize=(scale, zero_point, dtype)`` a `Quantized`.
+    float32, or with ``requantize=(scale, zero_point, dtype)`` a `Quantized`. Every `precision` gives plain
+    sums.
     """
+    if precision != "default":
+        choice(precision, "precision", PRECISIONS)
     fused = None if activation is None else read_activation(activation)
     if requantize is None and device == "cpu":
         result = _try_matmul(a, b, bias, None, fused, 1.0, 1.0, out)
@@ -70,11 +75,14 @@ def gemm(
     out: Out = None,
     requantize: Requantize = None,
     device: str = "cpu",
+    precision: str = "default",
 ) -> Result:
     """``alpha * a @ b + beta * c``, with `matmul`'s rules for shapes and types.
 
     `c` broadcasts to the result, and is not read when `beta` is 0. It is written only if it is also `out`.
     """
+    if precision != "default":
+        choice(precision, "precision", PRECISIONS)
     if requantize is None and device == "cpu":
         result = _try_matmul(a, b, None, c, None, alpha, beta, out)
         if result is not None:

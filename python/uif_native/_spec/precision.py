@@ -4,16 +4,29 @@ from __future__ import annotations
 
 import os
 
-# The default is well within the bound of "fast", and there is no faster way to multiply.
-_ALGORITHMS = {"strict": "direct", "default": "auto", "fast": "auto"}
+PRECISIONS = ("strict", "default", "fast")
+VARIABLE = "UIF_NATIVE_PRECISION"
 
 
-def algorithm_for(precision: str) -> str:
-    """The algorithm that layers get."""
-    what, name = "precision", precision
-    if precision == "default":
-        what = "UIF_NATIVE_PRECISION"
-        name = os.environ.get(what, "").strip().lower() or precision
-    if not isinstance(name, str) or name not in _ALGORITHMS:
-        raise ValueError(f"{what} must be one of {', '.join(map(repr, _ALGORITHMS))}, not {name!r}")
-    return _ALGORITHMS[name]
+def resolve(precision: str) -> str:
+    """The precision in force, which for "default" is the environment's."""
+    what, name = "precision", precision.lower() if isinstance(precision, str) else None
+    if name == "default":
+        what, precision = VARIABLE, os.environ.get(VARIABLE, "")
+        name = precision.strip().lower() or name
+    if name is None or name not in PRECISIONS:
+        raise ValueError(f"{what} must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
+    return name
+
+
+def algorithm_for(precision: str, algorithm: str = "auto") -> str:
+    """The algorithm that a layer gets, if it asks for `algorithm`.
+
+    The default is well within the bound of "fast", and there is no faster way to multiply.
+    """
+    if resolve(precision) != "strict":
+        return algorithm
+    # The environment is for programs that cannot be edited, so it overrules them where an argument would not.
+    if algorithm == "winograd" and precision.lower() == "strict":
+        raise ValueError('precision="strict" rules out algorithm="winograd": leave out one of the two')
+    return "direct"

@@ -18,6 +18,8 @@ from numpy.typing import NDArray
 
 import uif_native as uif
 
+from ..._spec.precision import resolve
+from ..options import add_precision
 from . import gpu as gpu_bench
 
 _NUMPY = "numpy"
@@ -37,25 +39,36 @@ def _random(*shape: int, dtype: str = "float32") -> NDArray[Any]:
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
-def _matmul(size: int, dtype: str = "float32") -> _Workload:
+def _matmul(precision: str, size: int, dtype: str = "float32") -> _Workload:
     a = _random(size, size, dtype=dtype)
     b = a.T.copy()
     name = f"matmul {size}x{size}x{size}" + ("" if dtype == "float32" else f" {dtype}")
-    return _Workload(name, 2 * size**3, lambda: partial(uif.matmul, a, b), partial(np.matmul, a, b))
+    options = (
+        {} if precision == "default" else {"precision": precision}
+    )  # A keyword shows in a small product.
+    return _Workload(
+        name, 2 * size**3, lambda: partial(uif.matmul, a, b, **options), partial(np.matmul, a, b)
+    )
 
 
-def _linear(rows: int, inputs: int, outputs: int) -> _Workload:
+def _linear(precision: str, rows: int, inputs: int, outputs: int) -> _Workload:
     x, weight = _random(rows, inputs), _random(outputs, inputs)
     name, flops = f"Linear {rows}x{inputs}x{outputs}", 2 * rows * inputs * outputs
-    return _Workload(name, flops, lambda: partial(uif.Linear(weight), x), partial(np.matmul, x, weight.T))
+    return _Workload(
+        name,
+        flops,
+        lambda: partial(uif.Linear(weight, precision=precision), x),
+        partial(np.matmul, x, weight.T),
+    )
 
 
-def _convolution(size: int, channels: int, filters: int, kernel: int) -> _Workload:
+def _convolution(precision: str, size: int, channels: int, filters: int, kernel: int) -> _Workload:
     x, weight = _random(1, size, size, channels), _random(kernel, kernel, channels, filters)
     margin = (kernel // 2, kernel // 2)
 
     def prepare() -> Callable[[], Any]:
-        return partial(uif.Conv2d(weight, padding="same", layout="NHWC", weight_layout="HWIO"), x)
+        layer = uif.Conv2d(weight, padding="same", layout="NHWC", weight_layout="HWIO", precision=precision)
+        return partial(layer, x)
 
     def unfold_and_multiply() -> NDArray[Any]:
         padded = np.pad(x[0], (margin, margin, (0, 0))) if kernel > 1 else x[0]
@@ -66,14 +79,14 @@ def _convolution(size: int, channels: int, filters: int, kernel: int) -> _Worklo
     return _Workload(name, 2 * size * size * weight.size, prepare, unfold_and_multiply)
 
 
-def _workloads() -> list[_Workload]:
+def _workloads(precision: str) -> list[_Workload]:
     return [
-        _matmul(32),
-        _matmul(1024),
-        _matmul(512, "float64"),
-        _linear(8, 768, 3072),
-        _convolution(56, 64, 64, 3),
-        _convolution(14, 1024, 256, 1),
+        _matmul(precision, 32),
+        _matmul(precision, 1024),
+        _matmul(precision, 512, "float64"),
+        _linear(precision, 8, 768, 3072),
+        _convolution(precision, 56, 64, 64, 3),
+        _convolution(precision, 14, 1024, 256, 1),
     ]
 
 
@@ -126,8 +139,8 @@ def _row(name: str, cells: Sequence[float | str], headings: Sequence[str]) -> st
     return "  ".join([f"{name:<30}", *columns])
 
 
-def _cpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
-    workloads, chosen, threads = _workloads(), uif.variant(), uif.get_num_threads()
+def _cpu_rows(seconds: float, precision: str, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+    workloads, chosen, threads = _workloads(precision), uif.variant(), uif.get_num_threads()
     show(f"GFLOP/s on {threads} thread{'s' * (threads > 1)}. The variant in use is {chosen}.\n")
     headings = [*uif.variants(), "NumPy", "speed-up"]
     show(_row("", headings, headings))
@@ -167,6 +180,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seconds", type=_duration, default=9.0, help="about how long to measure (default: 9)"
     )
+    add_precision(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -174,8 +188,9 @@ def main(args: argparse.Namespace) -> int:
         if not args.json:
             print(line, flush=True)
 
+    precision = resolve(args.precision)
     try:
-        cpu, gpu = list(_cpu_rows(args.seconds, show)), list(_gpu_rows(args.seconds / 3, show))
+        cpu, gpu = list(_cpu_rows(args.seconds, precision, show)), list(_gpu_rows(args.seconds / 3, show))
     except ArithmeticError as error:
         print(f"error: {error}; please report this with the output of `uif-native cpuinfo`", file=sys.stderr)
         return 1
@@ -183,9 +198,6 @@ def main(args: argparse.Namespace) -> int:
         print(f"uif-native: {error}", file=sys.stderr)
         return 2
     if args.json:
-        print(
-            json.dumps(
-                {"variant": uif.variant(), "threads": uif.get_num_threads(), "cpu": cpu, "gpu": gpu}, indent=2
-            )
-        )
+        settings = {"variant": uif.variant(), "threads": uif.get_num_threads(), "precision": precision}
+        print(json.dumps({**settings, "cpu": cpu, "gpu": gpu}, indent=2))
     return 0

@@ -1,0 +1,17 @@
+"""Options that several commands take."""
+
+from __future__ import annotations
+
+import argparse
+
+from .._spec.precision import PRECISIONS, VARIABLE
+
+
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--precision",
+        type=str.lower,
+        choices=PRECISIONS,
+        default="default",
+        help=f"strict allows only plain sums, and so no Winograd; {VARIABLE} sets what default means",
+    )
