@@ -75,34 +75,6 @@ def pad(
     return Work("pad", x.dtype, result, {"mode": mode})
 
 
-@operator("Gather")
-def gather(x: Value, indices: Value, *, axis: int = 0) -> Work:
-    def result() -> Sizes:
-        index = axis_index(axis, x.rank)
-        return (*x.sizes[:index], *indices.sizes, *x.sizes[index + 1 :])
-
-    def elements() -> list[Size | None]:
-        numbers = x.numbers
-        return [numbers[axis_index(index, len(numbers))] for index in indices.integers]
-
-    return Work("gather", x.dtype, result, {"axis": axis}, elements=elements)
-
-
-@operator("GatherND", choices={"batch_dims": (0,)})
-def gather_at(x: Value, indices: Value, *, batch_dims: int = 0) -> Work:
-    def result() -> Sizes:
-        if not indices.sizes or not isinstance(coordinates := indices.sizes[-1], int):
-            raise Unknown
-        return (*indices.sizes[:-1], *x.sizes[coordinates:])
-
-    return Work("gather_at", x.dtype, result)
-
-
-@operator("ScatterND", choices={"reduction": ("none",)})
-def scatter_at(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Work:
-    return Work("scatter_at", x.dtype, x.shape)
-
-
 @operator("Tile")
 def tile(x: Value, repeats: Value) -> Work:
     return Work(
