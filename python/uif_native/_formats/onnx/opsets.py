@@ -17,6 +17,12 @@ def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
     if op in ("Softmax", "LogSoftmax") and opset < 13:
         attributes["op"] = op
         return "FlatSoftmax"
+    if op == "GridSample" and "mode" in attributes:
+        attributes["mode"] = attributes["mode"].removeprefix("bi")
+    if op == "RoiAlign" and opset < 16:
+        attributes["coordinate_transformation_mode"] = "output_half_pixel"
+    if op == "TopK" and "k" in attributes:
+        attributes["k"] = [attributes["k"]]
     if op == "Resize" and opset < 11:
         return "Upsample"
     if op == "GroupNormalization" and opset < 21:

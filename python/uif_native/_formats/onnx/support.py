@@ -56,7 +56,7 @@ def attribute_kinds(op: str) -> dict[str, tuple[str, ...]]:
     for name, annotation in operator.attributes.items():
         kinds[name] = (_KINDS[annotation.removesuffix(" | None")],)
     for name, dtype in operator.moved.items():
-        kinds[name] = ("ints",) if dtype is not None and dtype.kind == "i" else ("float", "floats")
+        kinds[name] = ("ints", "int") if dtype is not None and dtype.kind == "i" else ("float", "floats")
     return kinds
 
 
