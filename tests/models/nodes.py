@@ -2,10 +2,11 @@
 
 import numpy as np
 from onnx import ValueInfoProto, helper
+from onnx.reference import ReferenceEvaluator
 
 from uif_native.onnx import InferenceSession
 
-from .support import reference
+from .support import assert_close, reference
 
 
 def node_model(op, inputs, *, opset=29, outputs=1, ranked=True, **attributes):
@@ -37,3 +38,18 @@ def reference_node(op, *inputs, opset=21, **options):
     """The same from ONNX Runtime."""
     results = reference(*node_model(op, inputs, opset=opset, **options))
     return results if len(results) > 1 else results[0]
+
+
+def check_node(op, *inputs, tolerance=0.0, by_specification=False, opset=21, **options):
+    """Compares with ONNX Runtime or, for what that lacks, with ONNX's own evaluator."""
+    source, feeds = node_model(op, inputs, opset=opset, **options)
+    wanted = ReferenceEvaluator(source).run(None, feeds) if by_specification else reference(source, feeds)
+    for actual, expected in zip(InferenceSession(source).run(None, feeds), wanted, strict=True):
+        if tolerance:
+            assert_close(actual, expected, tolerance)
+        else:
+            np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def integers(low, high, *shape, dtype=np.int64):
+    return np.random.default_rng([high, *shape]).integers(low, high, shape).astype(dtype)

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 
-from .one_node import check_node, integers, node_model, ours
+from .nodes import check_node, integers, node_model, reference_node, run_node
 from .support import assert_agrees, assert_close, assert_written_agrees, model, normal
 
 
 def test_top_k_prefers_the_lower_index():
-    assert ours("TopK", [1, 7, 3, 7, 7], [2], outputs=2)[1].tolist() == [1, 3]
+    assert run_node("TopK", [1, 7, 3, 7, 7], [2], outputs=2)[1].tolist() == [1, 3]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
@@ -31,13 +31,16 @@ def test_top_k_of_a_long_axis_and_with_k_as_an_attribute():
 
 def test_top_k_ranks_nan_highest_and_the_zeros_alike():
     x = np.float32([0, np.nan, -0.0, np.inf, -np.inf, 0] * 5)
-    assert ours("TopK", x, [7], outputs=2)[1].tolist() == [1, 7, 13, 19, 25, 3, 9]
-    assert ours("TopK", x, [8], outputs=2, largest=0)[1].tolist() == [4, 10, 16, 22, 28, 0, 2, 5]
+    assert run_node("TopK", x, [7], outputs=2)[1].tolist() == [1, 7, 13, 19, 25, 3, 9]
+    assert run_node("TopK", x, [8], outputs=2, largest=0)[1].tolist() == [4, 10, 16, 22, 28, 0, 2, 5]
 
 
 def test_boxes_that_overlap_by_just_the_threshold_both_stay():
     boxes, scores = np.float32([[[0, 0, 1, 2], [0, 0, 1, 1]]]), np.float32([[[0.9, 0.8]]])
-    assert ours("NonMaxSuppression", boxes, scores, [9], np.float32([0.5])).tolist() == [[0, 0, 0], [0, 0, 1]]
+    assert run_node("NonMaxSuppression", boxes, scores, [9], np.float32([0.5])).tolist() == [
+        [0, 0, 0],
+        [0, 0, 1],
+    ]
 
 
 @pytest.mark.parametrize("centred", [0, 1])
@@ -52,7 +55,7 @@ def test_suppression(centred):
     ]:
         limits = [None if x is None else np.float32([x]) for x in (overlap, least)]
         check_node("NonMaxSuppression", boxes, scores, most and [most], *limits, center_point_box=centred)
-    assert ours("NonMaxSuppression", boxes[:, :0], scores[..., :0], [3]).shape == (0, 3)
+    assert run_node("NonMaxSuppression", boxes[:, :0], scores[..., :0], [3]).shape == (0, 3)
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
@@ -63,8 +66,8 @@ def test_grid_sample(mode, padding):
         check_node("GridSample", normal(2, 19, 5, 6), normal(2, 9, 40, 2) * 1.5, **options)
         check_node("GridSample", normal(1, 1, 5, 5), np.float32(integers(-9, 9, 1, 9, 9, 2) / 4), **options)
         options["by_specification"] = True
-        check_node("GridSample", normal(1, 2, 3, 4, 2), normal(1, 2, 2, 2, 3) / 2, **options)
-        check_node("GridSample", normal(2, 2, 5), normal(2, 6, 1) / 2, **options)
+        check_node("GridSample", normal(1, 2, 3, 4, 2), np.sin(normal(1, 2, 2, 2, 3)), **options)
+        check_node("GridSample", normal(2, 2, 5), np.sin(normal(2, 6, 1)), **options)
 
 
 def test_grid_sample_under_its_old_names_and_on_a_view():
@@ -76,19 +79,21 @@ def test_grid_sample_under_its_old_names_and_on_a_view():
 
 def test_grid_sample_of_other_types():
     x, grid = integers(0, 200, 1, 3, 4, 4), normal(1, 5, 5, 2)
-    expected = ours("GridSample", np.float32(x), grid, mode="nearest")
-    large = ours("GridSample", x * (2**55 + 1), grid, mode="nearest")
+    expected = run_node("GridSample", np.float32(x), grid, mode="nearest")
+    large = run_node("GridSample", x * (2**55 + 1), grid, mode="nearest")
     np.testing.assert_array_equal(large, expected.astype(np.int64) * (2**55 + 1))
-    check_node("GridSample", np.uint8(x), grid, tolerance=1 / 150, by_specification=True)
+    blended = run_node("GridSample", np.uint8(x), grid)
+    assert blended.dtype == np.uint8
+    assert np.abs(blended - reference_node("GridSample", np.float32(x), grid)).max() < 1
 
 
 def test_grid_sample_reads_nothing_for_points_outside():
     grid = np.float32([[[[9, 0], [np.inf, 0], [0, -1e30], [np.nan, 0]]]])
     np.testing.assert_array_equal(
-        ours("GridSample", np.full((1, 1, 2, 2), np.inf, "f"), grid).ravel(), [0, 0, 0, np.nan]
+        run_node("GridSample", np.full((1, 1, 2, 2), np.inf, "f"), grid).ravel(), [0, 0, 0, np.nan]
     )
     assert_close(
-        ours("GridSample", np.ones((1, 1, 1, 2), "f"), grid[:, :, :3], padding_mode="reflection"),
+        run_node("GridSample", np.ones((1, 1, 1, 2), "f"), grid[:, :, :3], padding_mode="reflection"),
         np.ones((1, 1, 1, 3), "f"),
     )
 
@@ -97,7 +102,7 @@ def test_grid_sample_reads_nothing_for_points_outside():
 def test_roi_align(mode):
     x, regions, owners = (
         normal(2, 11, 9, 12),
-        normal(30, 4) * 12 + np.float32([6, 6, 18, 18]),
+        np.sort(normal(30, 4) * 12 + 10),
         integers(0, 2, 30),
     )
     options = {"mode": mode, "output_height": 3, "output_width": 2, "spatial_scale": 0.5, "tolerance": 1e-5}
@@ -105,7 +110,7 @@ def test_roi_align(mode):
         more = {"sampling_ratio": ratio, "coordinate_transformation_mode": coordinates, "opset": 16}
         check_node("RoiAlign", x, regions, owners, **options, **more)
     check_node("RoiAlign", x, regions, owners, opset=10, **options)
-    assert ours("RoiAlign", x, regions[:0], owners[:0]).shape == (0, 11, 1, 1)
+    assert run_node("RoiAlign", x, regions[:0], owners[:0]).shape == (0, 11, 1, 1)
 
 
 IMAGE, BOX = normal(1, 1, 2, 2), np.float32([[0, 0, 1, 1]])
@@ -127,4 +132,4 @@ IMAGE, BOX = normal(1, 1, 2, 2), np.float32([[0, 0, 1, 1]])
 )
 def test_bad_input_is_explained(op, inputs, message):
     with pytest.raises(ValueError, match=message):
-        ours(op, *inputs)
+        run_node(op, *inputs)

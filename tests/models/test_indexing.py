@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from .one_node import check_node, integers, ours
+from .nodes import check_node, integers, run_node
 from .support import assert_agrees, assert_written_agrees, model, normal
 
 TYPES = [np.float32, np.int64, np.int16, np.uint8, np.bool_]
@@ -24,7 +24,7 @@ def test_gathers(dtype):
 
 
 def test_gather_elements_counts_from_the_end():
-    picked = ours("GatherElements", [[1, 2, 3], [4, 5, 6]], [[-1, 0], [-3, -2]], axis=1)
+    picked = run_node("GatherElements", [[1, 2, 3], [4, 5, 6]], [[-1, 0], [-3, -2]], axis=1)
     assert picked.tolist() == [[3, 1], [4, 5]]
 
 
@@ -77,7 +77,7 @@ def test_scatter_under_its_old_name():
 @pytest.mark.parametrize("reduction", ["max", "min"])
 def test_scattered_extremes_keep_nan(reduction):
     x, updates = np.float32([np.nan, 1]), np.float32([1, np.nan, 2])
-    assert np.isnan(ours("ScatterElements", x, [0, 1, 1], updates, reduction=reduction)).all()
+    assert np.isnan(run_node("ScatterElements", x, [0, 1, 1], updates, reduction=reduction)).all()
 
 
 @pytest.mark.parametrize("shape", [(7,), (3, 1, 5, 4), (0, 3), (300, 500)])
@@ -85,11 +85,11 @@ def test_non_zero(shape):
     x = np.maximum(normal(*shape), 0)
     x.flat[:2] = [np.nan, -0.0]
     for data in (x, x > 0, np.zeros(shape, np.int64), np.ones(shape, np.uint8)):
-        np.testing.assert_array_equal(ours("NonZero", data), np.array(np.nonzero(data)), strict=True)
+        np.testing.assert_array_equal(run_node("NonZero", data), np.array(np.nonzero(data)), strict=True)
 
 
 def test_non_zero_of_a_scalar_has_no_coordinates():
-    assert ours("NonZero", np.float32(2)).shape == (0, 1)
+    assert run_node("NonZero", np.float32(2)).shape == (0, 1)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
@@ -99,7 +99,7 @@ def test_running_sums_and_products(dtype):
         options = {"exclusive": exclusive, "reverse": reverse}
         check_node("CumSum", x, axis, **options)
         check_node("CumProd", x[..., :6], axis, opset=26, by_specification=True, tolerance=1e-6, **options)
-    assert ours("CumSum", x[:, :0], 1).shape == (3, 0, 300)
+    assert run_node("CumSum", x[:, :0], 1).shape == (3, 0, 300)
 
 
 @pytest.mark.parametrize("upper", [0, 1])
@@ -107,7 +107,7 @@ def test_triangles(upper):
     for shape, k in itertools.product([(4, 6), (2, 5, 3), (3, 0)], [None, -2, 1, 9, -9]):
         check_node("Trilu", normal(*shape), k, upper=upper)
     x = np.full((3, 3), True)
-    assert ours("Trilu", x, 2**63 - 1, upper=upper).all() != upper
+    assert run_node("Trilu", x, 2**63 - 1, upper=upper).all() != upper
 
 
 X = normal(2, 3)
@@ -135,4 +135,4 @@ X = normal(2, 3)
 )
 def test_bad_input_is_explained(op, inputs, attributes, message):
     with pytest.raises(ValueError, match=message):
-        ours(op, *inputs, **attributes)
+        run_node(op, *inputs, **attributes)

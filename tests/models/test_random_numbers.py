@@ -8,7 +8,7 @@ import pytest
 
 import uif_native as uif
 
-from .one_node import node_model, ours
+from .nodes import node_model, run_node
 from .support import model, simplified
 
 COUNT = 100_001
@@ -22,33 +22,33 @@ def distance(samples, cumulative):
 
 @pytest.mark.parametrize(("code", "dtype"), [(1, np.float32), (11, np.float64)])
 def test_distributions(code, dtype):
-    x = ours("RandomNormal", shape=[COUNT], mean=3.0, scale=2.0, seed=1.0, dtype=code)
+    x = run_node("RandomNormal", shape=[COUNT], mean=3.0, scale=2.0, seed=1.0, dtype=code)
     assert x.dtype == dtype
     assert distance(x, np.vectorize(lambda v: (1 + math.erf((v - 3) / 2 / 2**0.5)) / 2)) < 2
     assert abs(np.corrcoef(x[1:], x[:-1])[0, 1]) < 0.02
-    x = ours("RandomUniformLike", np.zeros((COUNT, 1), np.int8), low=-1.0, high=3.0, seed=1.0, dtype=code)
+    x = run_node("RandomUniformLike", np.zeros((COUNT, 1), np.int8), low=-1.0, high=3.0, seed=1.0, dtype=code)
     assert (x.shape, x.dtype) == ((COUNT, 1), dtype)
     assert distance(x, lambda v: (v + 1) / 4) < 2
 
 
 def test_the_upper_bound_is_never_drawn():
-    assert ours("RandomUniform", shape=[100], low=2.0**23, high=2.0**23 + 2).max() == 2**23 + 1
+    assert run_node("RandomUniform", shape=[100], low=2.0**23, high=2.0**23 + 2).max() == 2**23 + 1
 
 
 def test_bernoulli():
-    x = ours("Bernoulli", np.tile(np.float32([0, 0.3, 1]), (COUNT, 1)), seed=2.0, dtype=9)
+    x = run_node("Bernoulli", np.tile(np.float32([0, 0.3, 1]), (COUNT, 1)), seed=2.0, dtype=9)
     assert x.dtype == np.bool_
     assert x.mean(0).tolist() == [0, pytest.approx(0.3, abs=0.006), 1]
 
 
 def test_multinomial():
     logits = np.float32([[0, -np.inf, np.log(3), -np.inf], [1000, 1000, 1000, 1000]])
-    x = ours("Multinomial", logits, sample_size=COUNT, seed=3.0)
+    x = run_node("Multinomial", logits, sample_size=COUNT, seed=3.0)
     assert x.dtype == np.int32
     shares = [np.bincount(row, minlength=4) / COUNT for row in x]
     np.testing.assert_allclose(shares, [[0.25, 0, 0.75, 0], [0.25] * 4], rtol=0.03)
     with pytest.raises(ValueError, match="none may be NaN"):
-        ours("Multinomial", np.float32([[0, np.nan]]))
+        run_node("Multinomial", np.float32([[0, np.nan]]))
 
 
 def runs(threads=1, **seed):
