@@ -21,13 +21,29 @@ struct Bound {
   Program program;
 };
 
+// An array, a list of them for a sequence, or None for an optional that holds nothing.
+std::optional<program::Tensor> borrow_feed(py::handle feed, std::vector<py::object>& owners) {
+  using program::Tensor;
+  if (feed.is_none()) return Tensor::absent({});
+  if (!PyList_CheckExact(feed.ptr())) return borrow_tensor(feed);
+  std::vector<Tensor> items;
+  // Another thread may change the list during the run.
+  for (const py::handle item : owners.emplace_back(py::tuple(py::reinterpret_borrow<py::list>(feed)))) {
+    std::optional<Tensor> tensor = borrow_tensor(item);
+    if (!tensor) return std::nullopt;
+    items.push_back(*std::move(tensor));
+  }
+  return Tensor::sequence({}, std::move(items));
+}
+
 // False unless they are just what the program takes.
-bool read_feeds(const Program& program, py::handle feeds, Program::Request& request) {
+bool read_feeds(const Program& program, py::handle feeds, Program::Request& request,
+                std::vector<py::object>& owners) {
   const auto items = py::reinterpret_borrow<py::tuple>(feeds);
   require(PyTuple_Check(feeds.ptr()), "expected a tuple of arrays");
   request.feeds.reserve(items.size());
   for (const py::handle feed : items) {
-    std::optional<program::Tensor> tensor = borrow_tensor(feed);
+    std::optional<program::Tensor> tensor = borrow_feed(feed, owners);
     if (!tensor) return false;
     request.feeds.push_back(*std::move(tensor));
   }
@@ -48,7 +64,12 @@ std::vector<Program::Result> execute(const Program& program, Program::Request re
 
 py::object to_arrays(std::vector<Program::Result> results, py::handle program) {
   py::list arrays(results.size());
-  for (size_t i = 0; i < results.size(); ++i) arrays[i] = to_array(std::move(results[i]), program);
+  for (size_t i = 0; i < results.size(); ++i) {
+    Program::Result& result = results[i];
+    arrays[i] = result.tensor.is_absent ? py::none()
+                : result.items          ? to_arrays(*std::move(result.items), program)
+                                        : to_array(std::move(result), program);
+  }
   return std::move(arrays);
 }
 
@@ -57,7 +78,8 @@ py::object bind(Arguments arguments) { return wrap(std::make_unique<Bound>(argum
 py::object run(Arguments arguments) {
   const Program& program = unwrap<Bound>(arguments[0]).program;
   Program::Request request;
-  if (!read_feeds(program, arguments[1], request)) return py::none();
+  std::vector<py::object> owners;
+  if (!read_feeds(program, arguments[1], request, owners)) return py::none();
   want(program, arguments[2], request);
   return to_arrays(execute(program, std::move(request)), arguments[0]);
 }
@@ -77,7 +99,8 @@ py::object trace(Arguments arguments) {
   const int mode = read_choice(arguments[2], {"run", "rehearse", "rehearse for types"});
   std::vector<program::Row> rows;
   Program::Request request;
-  require(read_feeds(program, arguments[1], request), "the feeds do not fit the program");
+  std::vector<py::object> owners;
+  require(read_feeds(program, arguments[1], request, owners), "the feeds do not fit the program");
   request.rows = &rows;
   request.rehearses = mode != kRun;
   try {

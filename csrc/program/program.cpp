@@ -6,6 +6,12 @@ namespace uif::program {
 namespace {
 
 Program::Result hand_over(Run& run, Tensor tensor, bool shares) {
+  if (tensor.is_absent) return {std::move(tensor), {}};
+  if (tensor.items) {
+    Program::Result whole{{}, {}, std::vector<Program::Result>()};
+    for (const Tensor& item : *tensor.items) whole.items->push_back(hand_over(run, item, shares));
+    return whole;
+  }
   if (shares && !tensor.lease.block()) return {std::move(tensor), {}};
   const Lease::Block* block = tensor.lease.block();
   const bool is_ready = tensor.lease.is_sole() && block->own.data() && tensor.is_contiguous() &&
@@ -24,7 +30,8 @@ Program::Program(const Parameter& description)
       slots_(description["slots"].integer()),
       memory_limit_(std::min(description["memory_limit"].real(), 0x1p40)) {
   for (const Parameter& feed : description["feeds"].items()) {
-    feeds_.push_back({feed["dtype"].get<Type>(), std::nullopt, feed["any_strides"].flag()});
+    feeds_.push_back({feed["dtype"].get<Type>(), std::nullopt, feed["any_strides"].flag(),
+                      feed["sequence"].flag(), feed["optional"].flag()});
     if (feed["shape"]) feeds_.back().shape = feed["shape"].integers();
   }
   if (feeds_.size() != block_.inputs().size()) fail({"each input needs a description"});
@@ -37,7 +44,12 @@ Program::~Program() {
 bool Program::accepts(const std::vector<Tensor>& feeds) const {
   const auto fits = [](const Feed& wanted, const Tensor& feed) {
     const auto agree = [](int64_t fixed, int64_t size) { return fixed < 0 || fixed == size; };
-    return feed.type == wanted.type &&
+    if (feed.is_absent) return wanted.is_optional;
+    if (feed.items) {
+      const auto is_typed = [&](const Tensor& item) { return item.type == wanted.type; };
+      return wanted.is_sequence && std::all_of(feed.items->begin(), feed.items->end(), is_typed);
+    }
+    return feed.type == wanted.type && !wanted.is_sequence &&
            (!wanted.shape || std::equal(wanted.shape->begin(), wanted.shape->end(), feed.shape.begin(),
                                         feed.shape.end(), agree));
   };
@@ -80,7 +92,9 @@ std::vector<Program::Result> Program::run_in(Workspace& workspace, Request& requ
   for (size_t i = 0; i < feeds_.size(); ++i) {
     Tensor feed = std::move(request.feeds[i]);
     run.check_size(feed.type, feed.shape);
-    if (request.rehearses) {
+    if (feed.items || feed.is_absent) {
+      feed.type = feeds_[i].type;  // There may be no array to tell it.
+    } else if (request.rehearses) {
       feed = Tensor::dense(feed.type, feed.shape, plain_order(feed.rank()));
     } else if (!feeds_[i].any_strides) {
       feed = contiguous(run, feed);  // The order of a sum follows the strides.

@@ -21,6 +21,7 @@ class Program {
   struct Result {
     Tensor tensor;
     runtime::Buffer buffer;
+    std::optional<std::vector<Result>> items{};  // of a sequence
   };
 
   explicit Program(const Parameter& description);
@@ -37,6 +38,7 @@ class Program {
     Type type;
     std::optional<Sizes> shape;  // -1 for a size that varies
     bool any_strides;            // The steps that read it give the same bits whatever its layout.
+    bool is_sequence, is_optional;
   };
 
   std::unique_ptr<Workspace> borrow() const;

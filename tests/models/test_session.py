@@ -195,7 +195,7 @@ def test_everything_unsupported_is_named_at_once():
     body = """
         a = Det(x) b = Det(a) c = com.example.Relu(b) d, i = MaxPool<kernel_shape=[1]>(c)
         e = Resize<coordinate_transformation_mode="tf_crop_and_resize">(d, , s) f = Relu<slope=2>(e)
-        g = BatchNormalization<training_mode=1>(f, s, s, s, s) h = Cast<to=8>(i) j = Dropout(g, , training)
+        g = BatchNormalization<training_mode=1>(f, s, s, s, s) h = Cast<to=14>(i) j = Dropout(g, , training)
         k = Layer(j) y = Softmax<flatten=1>(k)"""
     with pytest.raises(UnsupportedModelError) as caught:
         InferenceSession(unary_model(body, s=(4,), training=True))
@@ -206,7 +206,7 @@ def test_everything_unsupported_is_named_at_once():
         "  Resize with coordinate_transformation_mode='tf_crop_and_resize'",
         "  Relu with the attribute slope",
         "  BatchNormalization with training_mode=1: call model.eval() before exporting",
-        "  type string",
+        "  type complex64",
         "  Dropout with training_mode",
         "  operator Layer",
         "  Softmax with the attribute flatten",

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._spec.types import Array
+from . import holding
+from .bodies import Body
 from .builder import Builder
-from .folding import is_stored
-from .graph import Graph, Value
+from .graph import Value
+from .registry import OPERATORS
+
+# A node of this name stands for a function. Its attribute `expand` takes its inputs, and gives an `Outline`.
+CALL = "Call"
+_WITH_BODIES = frozenset(("If", "Loop", "Scan", "BatchedScan", CALL))
 
 
 class NamedNode(NamedTuple):
@@ -22,9 +29,10 @@ class NamedNode(NamedTuple):
 
     def reads(self) -> Sequence[str]:
         """Its inputs, and what its subgraphs take from around them."""
-        if self.op != "If":
-            return self.inputs
-        return [*self.inputs, *(name for body in self.attributes.values() for name in body.free_names())]
+        return [*self.inputs, *self.free_names()] if self.op in _WITH_BODIES else self.inputs
+
+    def free_names(self) -> list[str]:
+        return [name for x in self.attributes.values() if type(x) is Outline for name in x.free_names()]
 
 
 class Outline(NamedTuple):
@@ -33,63 +41,79 @@ class Outline(NamedTuple):
     nodes: Sequence[NamedNode]
     constants: Mapping[str, Array]
     outputs: Sequence[str]
+    inputs: Sequence[str] = ()  # Of a body or a function.
 
     def free_names(self) -> list[str]:
-        own = {"", *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        own = {"", *self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
         read = dict.fromkeys([*(name for node in self.nodes for name in node.reads()), *self.outputs])
         return [name for name in read if name not in own]
 
 
-def assemble(add: Builder, outline: Outline, outside: Mapping[str, Value]) -> list[Value]:
+def assemble(add: Builder, outline: Outline, outside: Mapping[str, Value | None]) -> list[Value]:
     """Adds the nodes that the outputs need, and returns those."""
     values: dict[str, Any] = {"": None, **outside}
-    values.update((name, Value.of(array, name)) for name, array in outline.constants.items())
+    values.update((name, holding.constant(array, name)) for name, array in outline.constants.items())
     for node in _in_order(outline, values.__contains__):
         add.name = node.name
-        if node.op == "If":
-            results = _add_branches(add, node, values)
-        else:
-            results = add.outputs_of(
-                node.op, [values[x] for x in node.inputs], node.attributes, len(node.outputs)
-            )
+        inputs = [values[x] for x in node.inputs]
+        results = _call(add, node, inputs, values) if node.op == CALL else _add(add, node, inputs, values)
         values.update(zip(node.outputs, results, strict=False))
         values[""] = None
+    if missing := [name for name in outline.outputs if values.get(name) is None]:
+        raise ValueError(f"the graph gives {missing[0]!r}, which is left out")
     return [values[name] for name in outline.outputs]
 
 
-def _add_branches(add: Builder, node: NamedNode, values: Mapping[str, Value]) -> list[Value]:
-    condition, bodies = values[node.inputs[0]], node.attributes
-    for which, body in bodies.items():
-        if len(body.outputs) != len(node.outputs):
-            counts = f"{len(node.outputs)} outputs, but its {which} has {len(body.outputs)}"
-            raise ValueError(f"If node {node.name!r} has {counts}")
-    if condition.constant is not None and condition.constant.size == 1:
-        body = bodies["then_branch" if condition.constant.item() else "else_branch"]
-        return assemble(add, body, {name: values[name] for name in body.free_names()})
-
-    read = {name: values[name] for body in bodies.values() for name in body.free_names()}
-    taken = [value for value in dict.fromkeys(read.values()) if not is_stored(value)]
-    branches = {}
-    for which, body in bodies.items():
-        inside = Builder(Graph(map(_twin, taken), is_conditional=True), node.name)
-        twins = dict(zip(taken, inside.graph.inputs, strict=True))
-        scope = {
-            name: twins.get(read[name]) or _stored_inside(inside, read[name]) for name in body.free_names()
-        }
-        inside.graph.finish(assemble(inside, body, scope))
-        branches[which] = inside.graph
-    return add.outputs_of("If", [condition, *taken], branches, len(node.outputs))
+def _add(
+    add: Builder, node: NamedNode, inputs: list[Value | None], values: Mapping[str, Value]
+) -> list[Value]:
+    attributes = node.attributes
+    if node.op in _WITH_BODIES:
+        attributes = {key: _body(x, values) if type(x) is Outline else x for key, x in attributes.items()}
+    if OPERATORS[node.op].knows_narrow:
+        return add.outputs_of(node.op, inputs, attributes, len(node.outputs))
+    attributes, named = holding.widened(attributes) if attributes else (attributes, None)
+    results = add.outputs_of(node.op, inputs, attributes, len(node.outputs))
+    if named is not None or any(x and x.narrow for x in inputs):
+        holding.inherit(results, inputs, named)
+    return results
 
 
-def _twin(value: Value) -> Value:
-    twin = Value(value.dtype, value.shape, value.name)
-    twin.elements = value.elements
-    return twin
+def _body(outline: Outline, values: Mapping[str, Value]) -> Body:
+    around = {name: values[name] for name in outline.free_names() if values[name]}
+    left_out = dict.fromkeys(name for name in outline.free_names() if name not in around)
+    build = functools.partial(_enter, outline, left_out)
+    return Body(len(outline.inputs), len(outline.outputs), around, build)
 
 
-def _stored_inside(add: Builder, value: Value) -> Value:
-    node = value.producer
-    return value if node is None else add(node.op, *node.inputs, **node.attributes)
+def _enter(
+    outline: Outline,
+    left_out: Mapping[str, None],
+    add: Builder,
+    inputs: Sequence[Value | None],
+    around: Mapping[str, Value],
+) -> list[Value]:
+    name = add.name
+    results = assemble(
+        add, outline, {**left_out, **around, **dict(zip(outline.inputs, inputs, strict=False))}
+    )
+    add.name = name
+    return results
+
+
+def _call(
+    add: Builder, node: NamedNode, inputs: list[Value | None], values: Mapping[str, Value]
+) -> list[Any]:
+    outline: Outline = node.attributes["expand"](inputs)
+    if len(inputs) > len(outline.inputs) or any(node.outputs[len(outline.outputs) :]):
+        counts = f"{len(outline.inputs)} inputs and {len(outline.outputs)} outputs"
+        raise ValueError(f"node {node.name!r} has more than its function's {counts}")
+    wanted = outline._replace(
+        outputs=[x for x, read in zip(outline.outputs, node.outputs, strict=False) if read]
+    )
+    around = {name: values[name] for name in node.free_names()}
+    results = iter(_enter(wanted, dict.fromkeys(outline.inputs), add, inputs, around))
+    return [next(results) if read else None for read in node.outputs]
 
 
 def _in_order(outline: Outline, is_given: Callable[[str], bool]) -> list[NamedNode]:

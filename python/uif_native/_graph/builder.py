@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._spec.types import Array
+from .errors import NodeError, UnsupportedModelError
 from .folding import compute, is_stored
 from .graph import MOST_NUMBERS, Graph, Node, ShapeRule, Value, Work
 from .registry import OPERATORS, Operator
@@ -16,15 +17,11 @@ from .sizes import Sizes, Unknown
 Input: TypeAlias = "Value | Array | None"
 
 
-class NodeError(ValueError):
-    """Its message says which node it is about."""
-
-
 class Builder:
     """`add(op, *inputs, **attributes)` adds a node called `add.name`, and returns its first output."""
 
-    def __init__(self, graph: Graph, name: str = "") -> None:
-        self.graph, self.name = graph, name
+    def __init__(self, graph: Graph, name: str = "", depth: int = 0) -> None:
+        self.graph, self.name, self.depth = graph, name, depth  # The depth counts the graphs around this one.
         self._folded: dict[object, list[Value]] = {}
 
     def __call__(self, op: str, /, *inputs: Input, **attributes: Any) -> Value:
@@ -40,21 +37,42 @@ class Builder:
                 attributes = _move_attributes(operator, values, attributes)
             if None in values[: operator.fewest_inputs]:
                 raise ValueError(f"it lacks its input {operator.inputs[values.index(None)]!r}")
+            if operator.is_variadic and None in values[len(operator.inputs) :]:
+                raise ValueError("one of its inputs is left out")
+            for value in values:
+                if value and value.container and value.is_sequence and not operator.takes_sequences:
+                    raise TypeError(f"it takes tensors, but {value.name!r} is a sequence")
             counted = attributes if operator.outputs else {**attributes, "outputs": count}
             if operator.expands:
                 result = operator.function(self, *values, **counted)
                 return result if isinstance(result, list) else [result]
-            # What is computed twice from a weight is one value, so that the passes can see that it is shared.
-            is_of_weight = op != "ConstantOfShape" and any(x and is_stored(x) for x in values[:1])
-            key = (op, *values, repr(attributes), count) if is_of_weight else None
-            if key and (known := self._folded.get(key)) and is_stored(known[0]):
-                return known
             work = operator.function(*values, **counted)
-        except NodeError:
+        except (NodeError, UnsupportedModelError):
             raise
+        except Unknown:
+            problem = f"{op} node {self.name!r}, on inputs whose ranks or sizes are not known at load"
+            raise UnsupportedModelError.listing([problem]) from None
         except (ValueError, TypeError, ArithmeticError) as error:
             raise NodeError(f"{op} node {self.name!r}: {error}") from error
-        results = self.insert(Node(op, values, attributes, self.name, work), work, count)
+        return self.node(op, values, attributes, work, count)
+
+    def node(
+        self,
+        op: str,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        work: Work,
+        count: int = 1,
+    ) -> list[Value]:
+        """Adds the operator's own node, which an expansion may do too."""
+        # What is computed twice from a weight is one value, so that the passes can see that it is shared.
+        is_of_weight = op != "ConstantOfShape" and any(x and is_stored(x) for x in inputs[:1])
+        key = (op, *inputs, repr(attributes), count) if is_of_weight else None
+        if key and (known := self._folded.get(key)) and is_stored(known[0]):
+            return known
+        results = self.insert(Node(op, list(inputs), attributes, self.name, work), work, count)
+        if work.narrow:
+            results[0].narrow = work.narrow
         if key and is_stored(results[0]):
             self._folded[key] = results
         return results
@@ -72,6 +90,7 @@ class Builder:
 
     def insert(self, node: Node, work: Work, count: int) -> list[Value]:
         first = Value(work.dtype, _shape(work.shape), node.name)
+        first.container, first.item_shape = work.container, work.item_shape
         if work.elements is not None:
             _learn_elements(first, work)
             if first.constant is not None:
@@ -80,7 +99,7 @@ class Builder:
             first,
             *(Value(dtype, _shape(shape), node.name) for dtype, shape in work.further[: count - 1]),
         ]
-        if not work.is_random and _is_foldable(node):
+        if not work.is_random and not work.container and _is_foldable(node):
             is_transposed = node.op == "Transpose" and first.shape is not None
             if is_transposed and (quantized := self._transpose_quantized(node)):
                 return [quantized]
@@ -110,7 +129,7 @@ def _is_foldable(node: Node) -> bool:
     is_deferred = node.op == "DequantizeLinear" and all(
         x is None or x.constant is not None for x in node.inputs
     )
-    return not is_deferred and node.kind not in ("if", "layer")
+    return not is_deferred and node.kind not in ("if", "loop", "layer")
 
 
 def _shape(rule: ShapeRule) -> Sizes | None:

@@ -13,18 +13,25 @@ MOST_NUMBERS = 64  # Enough for any shape.
 
 # A shape; None if not even the rank is known; or a function that works it out, and may raise Unknown.
 ShapeRule: TypeAlias = "Sizes | Callable[[], Sizes] | None"
+# What holds for all of a sequence's items: None for a size, or for a rank, in which they may differ.
+ItemShape: TypeAlias = "tuple[Size | None, ...] | None"
+NO_ITEMS: ItemShape = (-1,)  # That of a sequence which is sure to be empty.
 
 
 class Value(Tensor):
     """A tensor's type and symbolic shape, and its elements as far as they are known."""
 
-    __slots__ = ("elements", "producer", "replacement", "uses")
+    __slots__ = ("elements", "item_dtype", "item_shape", "narrow", "producer", "replacement", "uses")
 
     def __init__(
         self, dtype: DType, shape: Sizes | None, name: str = "", constant: Array | None = None
     ) -> None:
         self.dtype, self.shape, self.name, self.constant = dtype, shape, name, constant
         self.elements: tuple[Size | None, ...] | None = None  # of a few integers that follow from shapes
+        self.container = ""
+        self.item_dtype: DType | None = None  # of a map's values
+        self.item_shape: ItemShape = None
+        self.narrow: str | None = None  # The type that it stands for, if `dtype` only holds that.
         self.producer: Node | None = None
         self.replacement: Value | None = None
         self.uses = 0
@@ -32,6 +39,16 @@ class Value(Tensor):
     @staticmethod
     def of(array: Array, name: str = "") -> Value:
         return Value(array.dtype, array.shape, name, array)
+
+    def like(self, shape: Sizes | None) -> Value:
+        """A new value of the same type."""
+        value = Value(self.dtype, shape, self.name)
+        value.narrow, value.container, value.item_shape = self.narrow, self.container, self.item_shape
+        return value
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.container.endswith("sequence")
 
     @property
     def sizes(self) -> Sizes:
@@ -73,6 +90,9 @@ class Work(NamedTuple):
     elements: Callable[[], Iterable[Size | None]] | None = None  # It may raise Unknown.
     further: Sequence[tuple[DType, ShapeRule]] = ()  # The outputs after the first.
     is_random: bool = False  # It gives other results in each run, so it is never folded.
+    container: str = ""  # These three are the first result's, as in `Value`.
+    item_shape: ItemShape = None
+    narrow: str | None = None
 
 
 class Node:

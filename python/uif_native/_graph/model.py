@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -13,11 +14,13 @@ from .._core import runtime
 from .._spec.precision import algorithm_for
 from .._spec.steps import Launch
 from .._spec.types import Array
-from . import ports
+from . import border, ports, texts
 from .listing import PlannedStep, StepList
 from .lower import lower
 from .ports import Network, Port
 from .simplify import simplify
+
+_MOST_VARIANTS = 4  # Each holds all of the weights again.
 
 
 @contextmanager
@@ -44,24 +47,37 @@ class Model:
         self.outputs: tuple[Port, ...] = network.outputs
         self._names = tuple(port.name for port in self.inputs)
         self._device, self._threads = BACKEND.name, threads
+        is_plain = all(map(border.is_plain, (*self.inputs, *self.outputs)))
+        self._converts = not is_plain or border.has_handles(network.graph)
+        self._defaults: frozenset[str] = frozenset()
+        if variants := network.variants:
+            self._defaults = frozenset(variants.names)
+            self._variant = functools.lru_cache(_MOST_VARIANTS)(
+                lambda names: Model(variants.taking(names), precision=precision, threads=threads)
+            )
         with own_threads(threads):
             simplify(network.graph)
             self._program = BACKEND.bind(lower(network.graph, BACKEND, algorithm))
-            if all(port.shape is not None for port in self.inputs):
+            if all(port.shape is not None and border.is_plain(port) for port in self.inputs):
                 # Where sizes have to be guessed, only a wrong type is sure to be the model's fault.
                 is_certain = all(map(ports.is_fixed, self.inputs))
                 self._program.check(tuple(map(ports.zeros, self.inputs)), sizes_too=is_certain)
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes inputs by position or by name. One output comes as an array, and several as a tuple."""
-        results = self._run(
-            inputs if len(inputs) == len(self._names) and not named else self._bind(inputs, named)
-        )
+        if len(inputs) == len(self._names) and not named:
+            results = self._run(inputs)
+        else:
+            model = self._for(named)
+            results = model._run(model._bind(inputs, named))
         return results[0] if len(results) == 1 else tuple(results)
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """Takes the inputs by name, and gives the outputs by name."""
-        return {port.name: x for port, x in zip(self.outputs, self._run(self._in_order(feeds)), strict=True)}
+        model = self._for(feeds)
+        return {
+            port.name: x for port, x in zip(self.outputs, model._run(model._in_order(feeds)), strict=True)
+        }
 
     def plan(self, /, *shapes: Sequence[int] | Array, **named: Sequence[int] | Array) -> StepList:
         """The steps that a run on inputs of these shapes takes. Print it for a table.
@@ -70,9 +86,9 @@ class Model:
         that array itself: a shape stands for zeros.
         """
         fixed = {port.name: port.shape for port in self.inputs[len(shapes) :] if ports.is_fixed(port)}
-        feeds = tuple(map(_example, self.inputs, self._bind(shapes, fixed | named)))
-        with own_threads(self._threads):
-            launches = self._program.trace(feeds, rehearse=True)
+        with own_threads(self._threads), texts.one_run():
+            feeds = tuple(map(_example, self.inputs, self._bind(shapes, fixed | named)))
+            launches = self._program.trace(feeds, rehearse=not self._converts)
         return StepList(PlannedStep(x.name, x.operator, x.algorithm, self._device) for x in _merged(launches))
 
     def __repr__(self) -> str:
@@ -83,6 +99,11 @@ class Model:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model cannot be pickled or copied: share this one, or load its source again")
+
+    def _for(self, feeds: Mapping[str, Any]) -> Model:
+        """The model to run: where an input that has a default is fed, one in which that is no weight."""
+        fed = self._defaults and isinstance(feeds, Mapping) and self._defaults.intersection(feeds)
+        return self._variant(fed) if fed else self
 
     def _bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> tuple[Any, ...]:
         given = dict(zip(self._names, positional, strict=False))
@@ -101,34 +122,38 @@ class Model:
         return ordered
 
     def _accept(self, feeds: Sequence[Any]) -> tuple[Array, ...]:
-        return tuple(map(ports.accept, self.inputs, feeds))
+        return tuple(map(border.take, self.inputs, feeds))
 
     def _run(self, feeds: tuple[Any, ...], wanted: tuple[int, ...] | None = None) -> list[Array]:
         """Returns the outputs at the indices `wanted`, or all."""
         run = self._program.try_run
         before = runtime.exchange_own_thread_count(self._threads)  # As `own_threads`, which is slower.
         try:
-            return run(feeds, wanted) or run(self._accept(feeds), wanted) or []
+            if not self._converts:
+                return run(feeds, wanted) or run(self._accept(feeds), wanted) or []
+            given = self.outputs if wanted is None else [self.outputs[index] for index in wanted]
+            with texts.one_run():
+                return list(map(border.give, given, run(self._accept(feeds), wanted) or []))
         finally:
             runtime.exchange_own_thread_count(before)
 
     def _profile(self, feeds: Sequence[Any], repeats: int) -> list[Launch]:
         """Each step's median time within whole runs, after one run to warm up."""
-        accepted = self._accept(feeds)
-        with own_threads(self._threads):
+        with own_threads(self._threads), texts.one_run():
+            accepted = self._accept(feeds)
             runs = [_merged(self._program.trace(accepted, rehearse=False)) for _ in range(repeats + 1)]
         medians = (float(np.median([x.seconds for x in same])) for same in zip(*runs[1:], strict=True))
         return [launch._replace(seconds=seconds) for launch, seconds in zip(runs[0], medians, strict=True)]
 
 
-def _example(port: Port, given: Any) -> Array:
-    if isinstance(given, np.ndarray | np.generic):
-        return ports.accept(port, given)
+def _example(port: Port, given: Any) -> Any:
+    if isinstance(given, np.ndarray | np.generic) or port.container:
+        return border.take(port, given)
     if not isinstance(given, tuple | list) or not all(hasattr(n, "__index__") and n >= 0 for n in given):
         raise TypeError(
             f"plan takes a shape, such as x.shape, or an array for input {port.name!r}, not {given!r}"
         )
-    return ports.accept(port, ports.zeros(port, given))
+    return border.take(port, ports.zeros(port, given))
 
 
 def _merged(launches: Sequence[Launch]) -> list[Launch]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._spec.types import Array, DType
+from .._spec.narrow import HANDLE, OBJECT, held_dtype, narrow_name
+from .._spec.types import FLOAT16, Array, DType, is_float
 from .graph import Graph, Value
 from .sizes import Varying
 
@@ -15,11 +16,22 @@ _GUESSED_SIZE = 64  # Survives the five or six halvings of most networks.
 
 
 class Port(NamedTuple):
-    """An input or an output. A size that may vary is a name, or None; so is a shape of unknown rank."""
+    """An input or an output. A size that may vary is a name, or None; so is a shape of unknown rank.
+
+    `container` is "sequence", "optional", "optional sequence" or "map" for what is not just an array.
+    """
 
     name: str
     dtype: DType
     shape: tuple[int | str | None, ...] | None
+    container: str = ""
+
+
+class Variants(NamedTuple):
+    """The inputs that have defaults, and how to get the network that takes some of them after its others."""
+
+    names: tuple[str, ...]
+    taking: Callable[[frozenset[str]], Network]
 
 
 class Network(NamedTuple):
@@ -28,18 +40,28 @@ class Network(NamedTuple):
     graph: Graph
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    variants: Variants | None = None
 
 
 def value_for(port: Port) -> Value:
-    if port.shape is None:
-        return Value(port.dtype, None, port.name)
-    return Value(port.dtype, tuple(n if isinstance(n, int) else Varying() for n in port.shape), port.name)
+    """As a program takes it. Only a float16 array needs no converting first."""
+    if port.container == "map":
+        value = Value(HANDLE, (), port.name)
+        value.narrow, value.item_dtype = OBJECT, held_dtype(port.dtype)
+    elif port.dtype == FLOAT16 and not port.container:
+        value = Value(port.dtype, None, port.name)
+    else:
+        value = Value(held_dtype(port.dtype), None, port.name)
+        value.narrow, value.container = narrow_name(port.dtype), port.container
+    if port.shape is not None and not port.container:
+        value.shape = tuple(n if isinstance(n, int) else Varying() for n in port.shape)
+    return value
 
 
 def port_for(value: Value, name: str, declared: Sequence[int | str | None] | None = None) -> Port:
     """What the graph proves of an output, filled in with what the model declares."""
     if value.shape is None:
-        return Port(name, value.dtype, None if declared is None else tuple(declared))
+        return Port(name, value.dtype, None if declared is None else tuple(declared), value.container)
     if declared is None or len(declared) != len(value.shape):
         declared = [None] * len(value.shape)
     return Port(
@@ -67,7 +89,7 @@ def zeros(port: Port, shape: Sequence[int] | None = None) -> Array:
             n if isinstance(n, int) else _GUESSED_SIZE if axis else 1
             for axis, n in enumerate(port.shape or ())
         ]
-    return np.broadcast_to(np.zeros((), port.dtype), shape)
+    return np.broadcast_to(np.array("" if port.dtype.kind == "O" else 0, port.dtype), shape)
 
 
 def accept(port: Port, feed: Any) -> Array:
@@ -75,7 +97,7 @@ def accept(port: Port, feed: Any) -> Array:
     array = np.asarray(feed)
     # Python's own numbers have no width, so they take the model's, if that loses no more than precision.
     untyped = isinstance(feed, list | tuple | int | float) and array.dtype.kind in "biuf"
-    if untyped and (port.dtype.kind == "f" or (array.astype(port.dtype) == array).all()):
+    if untyped and (is_float(port.dtype) or (array.astype(port.dtype) == array).all()):
         array = array.astype(port.dtype)
     if array.dtype != port.dtype and array.dtype.newbyteorder("=") != port.dtype:
         fix = f"use .astype({port.dtype.name!r})"

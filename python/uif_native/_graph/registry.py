@@ -26,6 +26,8 @@ class Operator:
         refused_outputs: The names of the outputs after the first, if they are not supported.
         outputs: The most that it can have. With None, the function is told how many, as `outputs`.
         internal: ONNX has no such operator, so no file may hold it.
+        takes_sequences: Its inputs may be sequences.
+        knows_narrow: Its attributes may name narrow types, and it says which one its results stand for.
     """
 
     def __init__(
@@ -39,9 +41,12 @@ class Operator:
         refused_outputs: tuple[str, ...] = (),
         outputs: int | None = 1,
         internal: bool = False,
+        takes_sequences: bool = False,
+        knows_narrow: bool = False,
     ) -> None:
         self.function, self.expands, self.choices, self.moved = function, expands, choices, moved
         self.refused_outputs, self.outputs, self.internal = refused_outputs, outputs, internal
+        self.takes_sequences, self.knows_narrow = takes_sequences, knows_narrow
         code = function.__code__
         self.inputs = code.co_varnames[expands : code.co_argcount]
         self.fewest_inputs = len(self.inputs) - len(function.__defaults__ or ())

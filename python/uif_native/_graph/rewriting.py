@@ -40,7 +40,7 @@ class Pass:
         for node in nodes:
             if has_changed:
                 node.inputs = [x and (x.replacement or x) for x in node.inputs]
-            if node.kind == "if":
+            if node.kind in ("if", "loop"):
                 for subgraph in node.subgraphs():
                     self._visit(subgraph)
             tried = rules.get(node.op) or rules.get(node.kind)

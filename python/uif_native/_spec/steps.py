@@ -12,14 +12,16 @@ class Tensor:
     """A value that steps read and write, known by its identity.
 
     `shape` is None where even the rank is unknown, and a size that is not an int varies from run to run.
+    `container` is "sequence", "optional" or "optional sequence" for what is not just a tensor.
     """
 
-    __slots__ = ("constant", "dtype", "name", "shape")
+    __slots__ = ("constant", "container", "dtype", "name", "shape")
 
     def __init__(
         self, dtype: DType, shape: tuple[Any, ...] | None, name: str = "", constant: Array | None = None
     ) -> None:
         self.dtype, self.shape, self.name, self.constant = dtype, shape, name, constant
+        self.container = ""
 
 
 class Step(NamedTuple):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._formats.onnx.files import Source
-from .._formats.onnx.reader import Declared, read
+from .._formats.onnx.reader import read
+from .._formats.onnx.types import Declared
 from .._graph.model import Model
 from .._spec.types import Array
 from ._options import PROVIDER, SessionOptions, read_thread_count
@@ -42,7 +43,7 @@ class ModelMetadata:
 
 
 def _describe(value: Declared) -> NodeArg:
-    return NodeArg(value.name, f"tensor({value.type_name})", list(value.shape or ()))
+    return NodeArg(value.name, value.type, list(value.shape or ()))
 
 
 def _lasting(source: Source) -> Source:
@@ -109,8 +110,9 @@ class InferenceSession:
         """Returns the named outputs, or all of them for None, as new C-contiguous arrays."""
         if run_options is not None:
             raise TypeError(f"run_options={run_options!r} is not supported: leave it out")
-        feeds = self._model._in_order(input_feed, "input_feed")
-        return self._model._run(feeds, self._indices(output_names) if output_names else None)
+        model = self._model._for(input_feed)
+        feeds = model._in_order(input_feed, "input_feed")
+        return model._run(feeds, self._indices(output_names) if output_names else None)
 
     def _indices(self, names: Sequence[str]) -> tuple[int, ...]:
         if isinstance(names, str):

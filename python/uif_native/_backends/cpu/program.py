@@ -67,6 +67,8 @@ class _Writer:
                 "dtype": x.dtype,
                 "shape": x.shape and [size if isinstance(size, int) else -1 for size in x.shape],
                 "any_strides": x not in ordered,
+                "sequence": x.container.endswith("sequence"),
+                "optional": x.container.startswith("optional"),
             }
             for x in block.inputs
         ]
@@ -100,7 +102,7 @@ class _Writer:
             ]
             needed.update(last)
             parameters = step.parameters
-            if step.kind in ("if", "chain"):
+            if step.kind in ("if", "loop", "chain"):
                 parameters = {key: self._inner(step, value, leaves) for key, value in parameters.items()}
             self.titles.append((step.name, step.operator))
             steps.append(
@@ -125,6 +127,8 @@ class _Writer:
     def _inner(self, step: Step, parameter: Any, leaves: set[Tensor]) -> Any:
         if not isinstance(parameter, Block):
             return parameter
+        if step.kind == "loop":
+            return self._block(parameter, set())
         pairs = zip(parameter.outputs, step.outputs, strict=True)
         return self._block(parameter, {inner for inner, outer in pairs if outer in leaves})
 

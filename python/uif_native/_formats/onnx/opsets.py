@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..._graph.bodies import Body
 from ..._graph.builder import Builder
+from ..._graph.errors import UnsupportedModelError
 from ..._graph.graph import Value
 from ..._graph.registry import expansion
-from ..._spec.types import FLOAT16, FLOAT32, INT64, DType
+from ..._spec.types import FLOAT32, INT64
 
 
 def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
@@ -27,15 +30,23 @@ def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
         return "Upsample"
     if op == "GroupNormalization" and opset < 21:
         return "ScaleByGroup"
-    if attributes.get("output_dtype") == FLOAT16:
-        attributes["output_dtype"] = FLOAT32
-    return "RoundToHalf" if op == "Cast" and attributes["to"] == FLOAT16 else op
+    return "BatchedScan" if op == "Scan" and opset < 9 else op
 
 
-@expansion("RoundToHalf", internal=True)
-def round_to_half(add: Builder, x: Value, *, to: DType, **ignored: Any) -> Value:
-    """float16 is computed as float32, so a cast to it only rounds."""
-    return add("Cast", add("Cast", x, to=to), to=FLOAT32)
+@expansion("BatchedScan", internal=True, outputs=None, knows_narrow=True)
+def batched_scan(
+    add: Builder, lengths: Value | None = None, *inputs: Value, body: Body, outputs: int, **attributes: Any
+) -> list[Value]:
+    """Every input and output has a batch axis first."""
+    if lengths:
+        raise UnsupportedModelError.listing(["Scan of opset 8 with sequence_lens"])
+    attributes["scan_input_directions"] = attributes.pop("directions", ())
+
+    def one_sample(inside: Builder, given: Sequence[Value], around: Mapping[str, Value]) -> list[Value]:
+        return inside.outputs_of("Scan", given, {**attributes, "body": body._replace(around=around)}, outputs)
+
+    each = Body(len(inputs), outputs, body.around, one_sample)
+    return add.outputs_of("Scan", inputs, {"body": each, "num_scan_inputs": len(inputs)}, outputs)
 
 
 @expansion("FlatSoftmax", internal=True)

@@ -1,33 +1,29 @@
-"""Translates an ONNX model into the graph. float16 is widened here, and narrowed again at the outputs."""
+"""Translates an ONNX model into the graph."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-from google.protobuf.message import DecodeError
-
 from ..._backends.cpu.program import check_size
-from ..._extras import require
-from ..._graph.assembly import NamedNode, Outline, assemble
+from ..._graph.assembly import assemble
 from ..._graph.builder import Builder
-from ..._graph.graph import Graph
-from ..._graph.ports import Network, Port, port_for, value_for
+from ..._graph.graph import Graph, Value
+from ..._graph.holding import true_dtype
+from ..._graph.operators.casts import as_float16
+from ..._graph.ports import Network, Port, Variants, port_for, value_for
+from ..._spec.narrow import NARROW, OBJECT, held_dtype
 from ..._spec.types import FLOAT16, FLOAT32, Array
-from .files import Source, read_model, read_tensor
-from .opsets import modernized
-from .parsing import ParsedGraph, ParsedNode, opset_of, parse
-from .schema import DTYPES, type_name
-from .support import CONSTANT_ATTRIBUTES, check_support, used_names, used_outputs
+from .files import Source, read_model
+from .outlines import Outliner
+from .parsing import ParsedGraph, parse
+from .schema import ModelMessage
+from .support import check_support, used_names
+from .types import Declared, is_supported, read_type, type_name
 
-
-class Declared(NamedTuple):
-    """An input or output as the file describes it, whether or not that is true."""
-
-    name: str
-    type_name: str
-    shape: tuple[int | str | None, ...] | None
+_FIRST_WITH_DEFAULTS = 4  # Before this version of the format, every weight had to be listed as an input.
 
 
 class Header(NamedTuple):
@@ -37,118 +33,114 @@ class Header(NamedTuple):
     outputs: list[Declared]
     opset: int
     metadata: dict[str, Any]
+    overridable: list[Declared]  # The inputs that have a stored default.
 
 
-def read(source: Source) -> tuple[Network, Header]:
-    model, origin = read_model(source)
-    graph, opset, used = checked(model)
-    weights = {tensor.name for tensor in graph.message.initializer}
-    fed = [value for value in graph.message.input if value.name not in weights]  # Old exporters list both.
-    header = Header([*map(_declared, fed)], [*map(_declared, graph.message.output)], opset, _metadata(model))
-    inputs = tuple(map(_input_port, fed))
-    halves = [x.type_name == "float16" for x in header.outputs]
-    outline = _Reader(origin, opset, used).outline(graph)
-    del model, graph, fed  # They hold a copy of every weight.
-
-    values = [value_for(port) for port in inputs]
-    add = Builder(Graph(values))
-    scope = {}
-    for value in values:
-        add.name = value.name
-        scope[value.name] = add("Cast", value, to=FLOAT32) if value.dtype == FLOAT16 else value
-    if len(scope) < len(values):
-        raise ValueError(f"the graph's inputs, {[x.name for x in values]}, must have different names")
-    results = assemble(add, outline, scope)
-    for index, declared in enumerate(header.outputs):
-        add.name = declared.name
-        results[index] = add("Cast", results[index], to=FLOAT16) if halves[index] else results[index]
-    add.graph.finish(results)
-    outputs = (port_for(value, x.name, x.shape) for value, x in zip(results, header.outputs, strict=True))
-    return Network(add.graph, inputs, tuple(outputs)), header
+def read(source: Source, replacements: Mapping[str, Array] = {}) -> tuple[Network, Header]:
+    """`replacements` take the place of the initializers that have their names."""
+    return _read(lambda: read_model(source), replacements, ())
 
 
-def checked(model: Any) -> tuple[ParsedGraph, int, set[str]]:
-    """The graph, the opset and the names that are read. Raises unless all of it is supported."""
-    graph, opset = parse(_without_functions(model).graph), opset_of(model)
+def checked(model: Any) -> tuple[ParsedGraph, set[str]]:
+    """The graph, and the names that are read. Raises unless all of it is supported."""
+    graph = parse(model)
     used = used_names(graph)
-    check_support(graph, opset, used)
-    return graph, opset, used
+    check_support(graph, used)
+    return graph, used
 
 
-def _without_functions(model: Any) -> Any:
-    if not model.functions:
-        return model
-    onnx, inliner = require("onnx", extra="onnx"), require("onnx.inliner", extra="onnx")
-    try:
-        return inliner.inline_local_functions(onnx.ModelProto.FromString(model.SerializeToString()))
-    except (RuntimeError, onnx.checker.ValidationError, DecodeError) as error:
-        raise ValueError(f"the model's own functions are not valid: {error}") from None
+def _read(
+    open_model: Callable[[], tuple[Any, Path | None]],
+    replacements: Mapping[str, Array],
+    overridden: Collection[str],
+) -> tuple[Network, Header]:
+    model, origin = open_model()
+    graph, used = checked(model)
+    header = _header(model, graph.opset)
+    fed = [*header.inputs, *(x for x in header.overridable if x.name in overridden)]
+    inputs = tuple(map(_input_port, fed))
+    variants = (
+        _variants(model, origin, replacements, header) if header.overridable and not overridden else None
+    )
+    outline = Outliner(origin, used).outline(graph, replacements, overridden)._replace(inputs=())
+    del model, graph  # They hold a copy of every weight.
+
+    add = Builder(Graph(map(value_for, inputs)))
+    scope = {value.name: _widened(add, value) for value in add.graph.inputs}
+    if len(scope) < len(inputs):
+        raise ValueError(f"the graph's inputs, {[x.name for x in inputs]}, must have different names")
+    results = assemble(add, outline, scope)
+    outputs = tuple(map(_output_port, results, header.outputs))
+    for index, port in enumerate(outputs):
+        if port.dtype == FLOAT16 and not port.container:
+            add.name = port.name
+            results[index] = as_float16(add, results[index])
+    add.graph.finish(results)
+    return Network(add.graph, inputs, outputs, variants), header
 
 
-def _metadata(model: Any) -> dict[str, Any]:
-    return {
+def _header(model: Any, opset: int) -> Header:
+    graph = model.graph
+    weights = {x.name for x in graph.initializer} | {x.values.name for x in graph.sparse_initializer}
+    inputs, outputs = ([read_type(x.type, x.name) for x in part] for part in (graph.input, graph.output))
+    metadata = {
         "producer_name": model.producer_name,
-        "graph_name": model.graph.name,
+        "graph_name": graph.name,
         "domain": model.domain,
         "description": model.doc_string,
-        "graph_description": model.graph.doc_string,
+        "graph_description": graph.doc_string,
         "version": model.model_version,
         "custom_metadata_map": {entry.key: entry.value for entry in model.metadata_props},
     }
+    overridable = [x for x in inputs if x.name in weights and model.ir_version >= _FIRST_WITH_DEFAULTS]
+    return Header([x for x in inputs if x.name not in weights], outputs, opset, metadata, overridable)
 
 
-def _declared(value: Any) -> Declared:
-    tensor = value.type.tensor_type
-    # Some exporters write -1 for a size that may vary.
-    shape = (
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None
-        for d in tensor.shape.dim
-    )
-    return Declared(
-        value.name, type_name(tensor.elem_type), tuple(shape) if tensor.HasField("shape") else None
-    )
+def _variants(model: Any, origin: Path | None, replacements: Mapping[str, Array], header: Header) -> Variants:
+    """A default counts as a weight until it is fed, and the model is then read again."""
+    data, stamp = model.SerializeToString(), _stamp(origin)
+    refers_to_file = any(x.external_data for x in model.graph.initializer)
+
+    def reopen() -> tuple[Any, Path | None]:
+        if refers_to_file and _stamp(origin) != stamp:
+            raise ValueError(
+                f"{str(origin)!r} has changed since it was loaded: load it again to feed a default"
+            )
+        return ModelMessage.FromString(data), origin
+
+    read_with = functools.partial(_read, reopen, replacements)
+    return Variants(tuple(x.name for x in header.overridable), lambda names: read_with(names)[0])
 
 
-def _input_port(value: Any) -> Port:
-    port = Port(value.name, DTYPES[value.type.tensor_type.elem_type], _declared(value).shape)
+def _stamp(path: Path | None) -> object:
+    return path and path.exists() and (path.stat().st_size, path.stat().st_mtime_ns)
+
+
+def _input_port(declared: Declared) -> Port:
+    if problem := declared.problem(must_be_typed=True):
+        raise ValueError(f"input {declared.name!r} cannot be fed, as it has the {problem}")
+    port = declared.port()
     try:
-        check_size([size for size in port.shape or () if isinstance(size, int)], port.dtype)
+        check_size([size for size in port.shape or () if isinstance(size, int)], held_dtype(port.dtype))
     except ValueError as error:
         raise ValueError(f"input {port.name!r}: {error}") from None
     return port
 
 
-class _Reader:
-    def __init__(self, origin: Path | None, opset: int, used: set[str]) -> None:
-        self._origin, self._opset, self._used = origin, opset, used
+def _widened(add: Builder, value: Value) -> Value:
+    if value.dtype != FLOAT16:
+        return value
+    add.name = value.name
+    result = add("Cast", value, to=FLOAT32)
+    result.narrow = "float16"
+    return result
 
-    def outline(self, graph: ParsedGraph) -> Outline:
-        constants = {x.name: self._tensor(x) for x in graph.message.initializer if x.name in self._used}
-        nodes = []
-        for node in graph.nodes:
-            if node.op != "Constant":
-                attributes = {name: self._attribute(node, name) for name in node.attributes}
-                op = modernized(node.op, attributes, self._opset)
-                nodes.append(
-                    NamedNode(op, node.inputs, used_outputs(node, self._used), attributes, node.name)
-                )
-            elif len(node.attributes) == 1 and node.outputs[0] not in constants:
-                (name,) = node.attributes
-                constants[node.outputs[0]] = np.asarray(
-                    self._attribute(node, name), CONSTANT_ATTRIBUTES[name][1]
-                )
-            else:
-                raise ValueError(f"the constant {node.outputs[0]!r} must have exactly one value")
-        return Outline(nodes, constants, [value.name for value in graph.message.output])
 
-    def _tensor(self, message: Any) -> Array:
-        array = read_tensor(message, self._origin)
-        return array.astype(FLOAT32) if array.dtype == FLOAT16 else array
-
-    def _attribute(self, node: ParsedNode, name: str) -> Any:
-        value, kind = node.attributes[name], node.kinds[name]
-        if kind == "tensor":
-            return self._tensor(value)
-        if kind == "graph":
-            return self.outline(value)
-        return DTYPES.get(value) if name in ("to", "output_dtype", "dtype") else value
+def _output_port(value: Value, declared: Declared) -> Port:
+    port = port_for(value, declared.name, declared.shape)
+    if value.narrow == OBJECT:
+        return Port(port.name, value.item_dtype or FLOAT32, None, "map")
+    if not is_supported(declared.code):
+        return port._replace(dtype=true_dtype(value))
+    narrow = NARROW.get(type_name(declared.code))
+    return port._replace(dtype=declared.port().dtype) if narrow and narrow.held == value.dtype else port

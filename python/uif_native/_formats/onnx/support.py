@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..._extras import require
+from ..._graph.errors import UnsupportedModelError as UnsupportedModelError
 from ..._graph.registry import OPERATORS, Operator
 from .parsing import NEWEST_OPSET, ParsedGraph, ParsedNode
-from .schema import DTYPES, EXTERNAL, type_name
+from .schema import EXTERNAL
+from .types import is_supported, read_type, type_name
 
 OLDEST_OPSET = 7
 CONSTANT_ATTRIBUTES = {
@@ -21,6 +22,9 @@ CONSTANT_ATTRIBUTES = {
     "value_floats": ("floats", np.float32),
     "value_int": ("int", np.int64),
     "value_ints": ("ints", np.int64),
+    "value_string": ("string", object),
+    "value_strings": ("strings", object),
+    "sparse_value": ("sparse tensor", None),
 }
 # The type that an attribute has in a file, by its parameter's annotation.
 _KINDS = {
@@ -29,18 +33,19 @@ _KINDS = {
     "str": "string",
     "DType": "int",
     "Array": "tensor",
-    "Graph": "graph",
+    "Body": "graph",
+    "Port": "type",
     "Sequence[int]": "ints",
     "Sequence[float]": "floats",
     "Sequence[str]": "strings",
 }
-_OTHER_TYPES = ("sequence_type", "map_type", "sparse_tensor_type", "optional_type")
+# Their results depend on how many outputs they have, even if nothing reads those.
+_COUNTS_OUTPUTS = ("Split", "BatchNormalization", "If", "Loop", "Scan")
 
 
-class UnsupportedModelError(ValueError):
-    """A well-formed model needs operators, attributes or types that this runner lacks."""
-
-    __module__ = "uif_native.onnx"
+def named_type(attribute: str) -> bool:
+    """Whether an integer attribute of that name is an element type's code."""
+    return attribute in ("to", "dtype", "output_dtype")
 
 
 def supported_operators() -> list[str]:
@@ -61,60 +66,56 @@ def attribute_kinds(op: str) -> dict[str, tuple[str, ...]]:
 
 
 def used_names(graph: ParsedGraph) -> set[str]:
-    parts = graph.with_branches()
+    parts = graph.with_bodies()
     read = {name for part in parts for node in part.nodes for name in node.inputs}
-    return (read | {x.name for part in parts for x in part.message.output}) - {""}
+    return (read | {name for part in parts for name in part.outputs}) - {""}
 
 
 def used_outputs(node: ParsedNode, used: set[str]) -> list[str]:
     """The node's outputs, less those at the end that nothing reads and that change nothing else."""
     outputs = node.outputs
-    while (
-        len(outputs) > 1 and outputs[-1] not in used and node.op not in ("Split", "BatchNormalization", "If")
-    ):
+    while len(outputs) > 1 and outputs[-1] not in used and node.op not in _COUNTS_OUTPUTS:
         outputs = outputs[:-1]
     return outputs
 
 
-def check_support(graph: ParsedGraph, opset: int, used: set[str]) -> None:
-    graphs = graph.with_branches()
-    problems = [problem for part in graphs for problem in _type_problems(part.message)]
-    if opset > NEWEST_OPSET or (opset < OLDEST_OPSET and _is_outdated(graphs, opset)):
-        fix = f"convert it to one from {OLDEST_OPSET} to {NEWEST_OPSET} with onnx.version_converter"
-        problems.append(f"opset {opset}: {fix}")
-    for part in graphs:
+def check_support(graph: ParsedGraph, used: set[str]) -> None:
+    problems: list[str] = []
+    for part in graph.with_bodies():
+        if part.message:
+            problems += _type_problems(part.message, is_main=part is graph)
+        if part.opset > NEWEST_OPSET or (part.opset < OLDEST_OPSET and _is_outdated(part)):
+            fix = f"convert it to one from {OLDEST_OPSET} to {NEWEST_OPSET} with onnx.version_converter"
+            problems += {f"opset {part.opset}: {fix}"} - {*problems}
         for node in part.nodes:
-            problems += _node_problems(node, used, part)
+            if not node.callee:
+                problems += _node_problems(node, used, part)
     if problems:
-        lines = [
-            f"  {text}" + (f" ({count} times)" if count > 1 else "")
-            for text, count in Counter(problems).items()
-        ]
-        raise UnsupportedModelError("\n".join(["this model needs what uif-native does not support:", *lines]))
+        raise UnsupportedModelError.listing(problems)
 
 
-def _is_outdated(graphs: list[ParsedGraph], opset: int) -> bool:
+def _is_outdated(graph: ParsedGraph) -> bool:
     """Whether one of the operators has changed since so old an opset."""
     definitions = require("onnx.defs", extra="onnx")
-    ops = {node.op for graph in graphs for node in graph.nodes if definitions.has(str(node.op), OLDEST_OPSET)}
-    return any(definitions.get_schema(op, OLDEST_OPSET).since_version > opset for op in ops)
+    ops = {node.op for node in graph.nodes if definitions.has(str(node.op), OLDEST_OPSET)}
+    return any(definitions.get_schema(op, OLDEST_OPSET).since_version > graph.opset for op in ops)
 
 
-def _type_problems(graph: Any) -> Iterator[str]:
-    weights = {tensor.name: tensor.data_type for tensor in graph.initializer}
-    for is_input, values in ((True, graph.input), (False, graph.output)):
-        for value in values:
-            other, code = (
-                next(filter(value.type.HasField, _OTHER_TYPES), None),
-                value.type.tensor_type.elem_type,
-            )
-            if other:
-                yield f"type {other.removesuffix('_type')}"
-            elif code not in DTYPES and (code or is_input):
-                yield f"type {type_name(code)}"
-    yield from (f"type {type_name(code)}" for code in weights.values() if code not in DTYPES)
-    if graph.sparse_initializer:
-        yield "sparse weights"
+def _type_problems(graph: Any, *, is_main: bool) -> Iterator[str]:
+    for values, must_be_typed in ((graph.input, is_main), (graph.output, False)):
+        yield from filter(None, (read_type(x.type).problem(must_be_typed=must_be_typed) for x in values))
+    for tensor in (*graph.initializer, *(x.values for x in graph.sparse_initializer)):
+        if not is_supported(tensor.data_type):
+            yield f"type {type_name(tensor.data_type)}"
+
+
+def _type_code(node: ParsedNode, name: str) -> int | None:
+    value, kind = node.attributes[name], node.kinds[name]
+    if kind in ("tensor", "sparse tensor"):
+        return int((value if kind == "tensor" else value.values).data_type)
+    if kind == "type":
+        return 0 if (declared := read_type(value)).problem(must_be_typed=True) else declared.code
+    return value if kind == "int" and named_type(name) and (value or name == "to") else None
 
 
 def _node_problems(node: ParsedNode, used: set[str], graph: ParsedGraph) -> list[str]:
@@ -124,12 +125,10 @@ def _node_problems(node: ParsedNode, used: set[str], graph: ParsedGraph) -> list
     _check_form(node, operator)
     problems, kinds = [], attribute_kinds(op)
     for name, value in node.attributes.items():
-        code = value.data_type if node.kinds[name] == "tensor" else None
-        if name == "to" or (name in ("output_dtype", "dtype") and value):
-            code = value
+        code = _type_code(node, name)
         if name not in kinds:
             problems.append(f"{op} with the attribute {name}")
-        elif code is not None and code not in DTYPES:
+        elif code is not None and not is_supported(code):
             problems.append(f"type {type_name(code)}")
         elif operator and name in operator.choices and value not in operator.choices[name]:
             fix = ": call model.eval() before exporting" if name == "training_mode" else ""
@@ -147,8 +146,8 @@ def _check_form(node: ParsedNode, operator: Operator | None) -> None:
     fewest, most, outputs = 0, 0, 1
     if operator:
         fewest, most = operator.fewest_inputs, len(operator.inputs)
-        if operator.is_variadic and node.op != "If":
-            fewest = most = max(len(node.inputs), 1)
+        if operator.is_variadic:
+            most = max(len(node.inputs), fewest)
         outputs = (operator.outputs or len(node.outputs)) + len(operator.refused_outputs)
         if operator.moved:
             fewest = 1 if node.kinds.keys() & operator.moved else fewest
@@ -156,7 +155,8 @@ def _check_form(node: ParsedNode, operator: Operator | None) -> None:
         ("inputs", node.inputs, fewest, most),
         ("outputs", node.outputs, 1, outputs),
     ):
-        if not low <= len(names) <= high or "" in names[:low]:
+        # An input that is left out, and must not be, is found when the node is added.
+        if not low <= len(names) <= high or (names is node.outputs and not any(names)):
             raise ValueError(
                 f"{node.op} node {node.name!r} has the {what} {names}, but takes from {low} to {high}"
             )

@@ -15,7 +15,7 @@ _AXES = {"axes": INT64}
 _TO_THE_END = 2**63 - 1
 
 
-@expansion("Identity")
+@expansion("Identity", takes_sequences=True)
 def identity(add: Builder, x: Value) -> Value:
     return x
 
