@@ -118,6 +118,9 @@ class Model:
             raise TypeError(f"{argument} must be a dict with the keys {keys}, not {type(feeds).__name__}")
         ordered = tuple([feeds[name] for name in self._names if name in feeds])
         if not len(feeds) == len(ordered) == len(self._names):
+            absent = {port.name: None for port in self.inputs if port.container.startswith("optional")}
+            if not absent.keys() <= feeds.keys():
+                return self._in_order({**absent, **feeds})
             raise ValueError(f"the model's inputs are {list(self._names)}, but the feed has {list(feeds)}")
         return ordered
 
