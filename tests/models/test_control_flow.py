@@ -34,7 +34,8 @@ def test_a_loop_carries_scans_and_reads_around_it(n):
 
 
 def test_a_loop_of_no_trips_keeps_the_scanned_shape():
-    loop = f"y, z = Loop<{body('float[2] s', 'float[2] t, float[2] u', 'go = Not(c) t = Neg(s) u = Abs(s)')}>(n, , x)"
+    step = "go = Not(c) t = Neg(s) u = Abs(s)"
+    loop = f"y, z = Loop<{body('float[2] s', 'float[2] t, float[2] u', step)}>(n, , x)"
     y, z = uif.load(model("(int64 n, float[2] x) => (float[] y, float[] z)", loop))(0, [1, 2])
     assert y.tolist() == [1, 2] and z.shape == (0, 2)
 
@@ -61,9 +62,8 @@ def test_a_carried_shape_may_change(step, n):
     source = model("(int64 n, float[2,3] x) => (float[] y, int64[] k2)", loop, zero=[0])
     y = x = normal(2, 3)
     once = model("(float[] s, float[] x) => (float[] t)", step, zero=[0])
-    for _ in range(
-        n
-    ):  # ONNX Runtime holds a loop to the shapes that it infers, so it takes one trip at a time.
+    # ONNX Runtime holds a loop to the shapes that it infers, so it takes one trip at a time.
+    for _ in range(n):
         (y,) = reference(once, {"s": y, "x": x})
     actual, shape = uif.load(source)(n, x)
     assert_close(actual, y)
@@ -81,7 +81,7 @@ def test_carried_values_may_swap_and_the_feed_is_left_alone():
 def test_a_scanned_shape_may_not_change():
     step = "go = Identity(c) t = Concat<axis=0>(s, s) u = Identity(t)"
     loop = f"y, z = Loop<{body('float[] s', 'float[] t, float[] u', step)}>(n, , x)"
-    with pytest.raises(ValueError, match=r"trip 1 scans the shape \(4,\)"):
+    with pytest.raises(ValueError, match=r"trip 1 scans the shape \[4\]"):
         uif.load(model(f"{COUNTER}(float[] y, float[] z)", loop))(2, np.ones(1, "f"))
 
 
@@ -89,7 +89,8 @@ def nested_loops(depth):
     nodes = "v0 = Add(s1, one)"
     for level in range(1, depth + 1):
         inputs = f"int64 i{level}, bool c{level}, float[] s{level}"
-        inside = f"g ({inputs}) => (bool c{level}, float[] w{level}) {{ {nodes} w{level} = Transpose(v{level - 1}) }}"
+        nodes += f" w{level} = Transpose(v{level - 1})"
+        inside = f"g ({inputs}) => (bool c{level}, float[] w{level}) {{ {nodes} }}"
         nodes = f"v{level} = Loop<body = {inside}>(n, , s{level + 1})"
     return model(f"(int64 n, float[2,3] s{depth + 1}) => (float[] v{depth})", nodes, one=1.0)
 
@@ -157,12 +158,13 @@ def test_scan(attributes):
 def test_scanned_inputs_must_be_equally_long():
     nodes = f"y, z, w = Scan<num_scan_inputs=2, {SCAN_BODY}>(h, x, x2)"
     loaded = uif.load(model("(float[3] h, float[N,3] x, float[M,3] x2) => (float[] y)", nodes, k=(3,)))
-    with pytest.raises(ValueError, match=r"cannot split 5 into \(4,\)"):
+    with pytest.raises(ValueError, match=r"cannot split 5 into \[4\]"):
         loaded(normal(3), normal(4, 3), normal(5, 3))
 
 
 def test_a_branch_that_is_not_taken_may_be_faulty():
-    branches = "then_branch = g () => (int64[] a) { a = Gather(v, i) }, else_branch = g () => (int64[] b) { b = Neg(i) }"
+    branches = """then_branch = g () => (int64[] a) { a = Gather(v, i) },
+        else_branch = g () => (int64[] b) { b = Neg(i) }"""
     loaded = uif.load(model("(bool c) => (int64[] y)", f"y = If<{branches}>(c)", v=[1, 2, 3], i=5))
     assert loaded(False) == -5
     with pytest.raises(ValueError, match="5"):

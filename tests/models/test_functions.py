@@ -20,7 +20,8 @@ def with_functions(nodes, *functions, opset=18, **constants):
 def test_functions_pass_on_attributes_and_may_lack_inputs():
     source = with_functions(
         "a, b = com.example.Outer<slope=0.5>(x) c = com.example.Inner(a, top) y = Add(b, c)",
-        "Inner <alpha: float = 3.0> (x, top) => (y) { t = LeakyRelu<alpha: float = @alpha>(x) y = Clip(t, , top) }",
+        "Inner <alpha: float = 3.0> (x, top) => (y)"
+        "{ t = LeakyRelu<alpha: float = @alpha>(x) y = Clip(t, , top) }",
         "Outer <slope> (t) => (x, y) { x = com.example.Inner<alpha: float = @slope>(t) y = Neg(x) }",
         top=0.25,
     )
@@ -63,7 +64,8 @@ def test_an_operator_that_we_lack_is_expanded_from_its_definition():
 
 
 def test_a_definition_with_a_body_reads_around_it():
-    nodes = "k = Neg(x) s = SplitToSequence(x) m = SequenceMap<body = g (float[] a) => (float[] b) { b = Mul(a, k) }>(s)"
+    nodes = """k = Neg(x) s = SplitToSequence(x)
+        m = SequenceMap<body = g (float[] a) => (float[] b) { b = Mul(a, k) }>(s)"""
     assert_agrees(unary_model(f"{nodes} y = ConcatFromSequence<axis=0>(m)"), {"x": normal(3, 2)})
 
 

@@ -53,7 +53,8 @@ def test_a_bfloat16_model():
 @pytest.mark.parametrize("code", NARROW, ids=onnx.TensorProto.DataType.Name)
 def test_every_narrow_weight_is_read(code, raw):
     dtype = onnx.helper.tensor_dtype_to_np_dtype(code)
-    values = np.array([1, 0, -2, 1, 3, 1, 4], "f").astype(dtype)
+    bits = min((ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo)(dtype).bits, 7)
+    values = (np.arange(7, dtype=f"u{dtype.itemsize}") * 37 % 2**bits).view(dtype)
     tensor = (
         onnx.numpy_helper.from_array(values, "w") if raw else onnx.helper.make_tensor("w", code, [7], values)
     )
@@ -77,7 +78,7 @@ WORDS = np.array([["día", ""], ["two words", "día"]], object)
 
 
 def with_words(outputs, nodes):
-    source = model(f"(string[N,2] x) => ({outputs})", nodes, 20, one=[1])
+    source = model(f"(string[N,2] x) => ({outputs})", nodes, 20, twice=[2, 1])
     source.graph.initializer.append(onnx.numpy_helper.from_array(np.array([["día", "noche"]], object), "w"))
     return source
 
@@ -85,7 +86,7 @@ def with_words(outputs, nodes):
 @pytest.mark.parametrize(
     ("outputs", "nodes"),
     [
-        ("string[] y", "c = Concat<axis=0>(x, w) t = Transpose(c) y = Gather(t, one)"),
+        ("string[] y", "c = Concat<axis=0>(x, w) t = Transpose(c) y = Tile(t, twice)"),
         ("string[] y, bool[] e", "e = Equal(x, w) y = Where(e, x, w)"),
         ("bool[] y", "a = StringConcat(x, w) b = StringConcat(w, x) y = Equal(a, b)"),
         ("string[] y, int64[] n", "y, n = StringSplit(x)"),

@@ -30,7 +30,7 @@ def taken_by(bodies: Iterable[Body]) -> list[Value]:
 def subgraph(add: Builder, body: Body, inputs: Sequence[Value], taken: Sequence[Value]) -> Graph:
     """Its inputs are `inputs`, and then a twin of each of `taken`."""
     twins = {value: twin(value) for value in taken}
-    inside = Builder(Graph([*inputs, *twins.values()], is_conditional=True), add.name, add.depth + 1)
+    inside = Builder(Graph([*inputs, *twins.values()], is_conditional=True), add.name, add)
     scope = {name: twins.get(x) or _stored_inside(inside, x) for name, x in body.around.items()}
     inside.graph.finish(body.build(inside, inputs, scope))
     return inside.graph

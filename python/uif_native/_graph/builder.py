@@ -9,7 +9,7 @@ import numpy as np
 
 from .._spec.types import Array
 from .errors import NodeError, UnsupportedModelError
-from .folding import compute, is_stored
+from .folding import Allowance, compute, is_stored
 from .graph import MOST_NUMBERS, Graph, Node, ShapeRule, Value, Work
 from .registry import OPERATORS, Operator
 from .sizes import Sizes, Unknown
@@ -20,8 +20,10 @@ Input: TypeAlias = "Value | Array | None"
 class Builder:
     """`add(op, *inputs, **attributes)` adds a node called `add.name`, and returns its first output."""
 
-    def __init__(self, graph: Graph, name: str = "", depth: int = 0) -> None:
-        self.graph, self.name, self.depth = graph, name, depth  # The depth counts the graphs around this one.
+    def __init__(self, graph: Graph, name: str = "", outer: Builder | None = None) -> None:
+        self.graph, self.name = graph, name
+        self.depth: int = outer.depth + 1 if outer else 0  # How many graphs lie around this one.
+        self._allowance: Allowance = outer._allowance if outer else Allowance()
         self._folded: dict[object, list[Value]] = {}
 
     def __call__(self, op: str, /, *inputs: Input, **attributes: Any) -> Value:
@@ -99,12 +101,18 @@ class Builder:
             first,
             *(Value(dtype, _shape(shape), node.name) for dtype, shape in work.further[: count - 1]),
         ]
-        if not work.is_random and not work.container and _is_foldable(node):
+        if (
+            not work.is_random
+            and not work.container
+            and _is_foldable(node)
+            and self._allowance.covers(outputs)
+        ):
             is_transposed = node.op == "Transpose" and first.shape is not None
             if is_transposed and (quantized := self._transpose_quantized(node)):
                 return [quantized]
             try:
-                return [Value.of(x, node.name) for x in compute(node, outputs)]
+                self._allowance.spend(arrays := compute(node, outputs))
+                return [Value.of(x, node.name) for x in arrays]
             except ValueError as error:
                 if not self.graph.is_conditional:
                     raise NodeError(str(error)) from None

@@ -2,10 +2,30 @@
 
 from __future__ import annotations
 
-from .._backends.cpu.program import evaluate
+import math
+
+from .._backends.cpu.program import evaluate, memory_size
 from .._spec.steps import Step, Tensor
 from .._spec.types import Array
 from .graph import Node, Value
+
+_ALWAYS_FOLDED = 1 << 16  # bytes
+
+
+class Allowance:
+    """A few bytes of a file can describe constants of any size. What is past this is left to the run."""
+
+    def __init__(self) -> None:
+        self._bytes = memory_size() // 2
+
+    def covers(self, outputs: list[Value]) -> bool:
+        """What could never be computed is covered too, so that the error comes at once."""
+        size = sum(math.prod(n for n in x.shape or () if type(n) is int) * x.dtype.itemsize for x in outputs)
+        return not max(self._bytes, _ALWAYS_FOLDED) < size <= memory_size()
+
+    def spend(self, results: list[Array]) -> None:
+        # A view is free, unless it is a broadcast, which packing would spell out.
+        self._bytes -= sum(x.nbytes for x in results if x.flags.writeable or not all(x.strides))
 
 
 def is_stored(value: Value) -> bool:

@@ -159,7 +159,7 @@ class Graph:
                 value.uses += 1
         for value in outputs:
             value.producer = node
-        node.outputs = outputs
+        node.outputs = list(outputs)
         self.nodes.append(node)
 
     def finish(self, outputs: Iterable[Value]) -> None:
