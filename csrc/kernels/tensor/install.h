@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/tensor/attention.h"
 #include "kernels/tensor/formulas.h"
 #include "kernels/tensor/reductions.h"
 #include "kernels/tensor/windows.h"
@@ -52,6 +53,8 @@ void install_tensor_kernels(TensorKernels& k) {
   k.sum = row_sum<V>;
   k.softmax = row_softmax<V>;
   k.layer_norm = row_layer_norm<V>;
+  k.rms_norm = row_rms_norm<V>;
+  k.exponentiate = exponentiate<V>;
   k.multiply_adds = multiply_adds<V>;
 }
 

@@ -65,6 +65,14 @@ struct Columns {
   int64_t rows, count;
 };
 
+// A piece of some rows of a softmax. `count` is a whole number of vectors, and at least one.
+struct Scores {
+  std::byte* x;
+  int64_t stride;
+  int64_t rows, count;
+  float *maxima, *sums;  // one for each row
+};
+
 struct TensorKernels {
   void (*apply)(Formula, const Elements&);
   AddQuantized add_quantized[2][2];  // by whether each operand is unsigned
@@ -84,6 +92,9 @@ struct TensorKernels {
   void (*softmax)(const float* x, float* out, int64_t count, bool log);
   void (*layer_norm)(const float* x, const float* scale, const float* bias, float* out, int64_t count,
                      double epsilon);
+  void (*rms_norm)(const float* x, const float* scale, float* out, int64_t count, double epsilon);
+  // Raises each maximum to its row's, replaces x by exp(x - maximum), and gives the sums of those.
+  void (*exponentiate)(const Scores&);
 
   // About `count` multiply-adds that touch no memory: the ceiling that the benchmarks compare with.
   float (*multiply_adds)(int64_t count);

@@ -24,12 +24,14 @@ _OPTIONAL_LISTS = {"Resize": 1, "Split": 1, "Slice": 3}
 _DOMAIN_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 3}
 # A file must have their narrow operands in their true types.
 _READ_BITS = ("BitCast", "QuantizeLinear", "DequantizeLinear")
+# What a graph of any opset may hold, since other operators expand to it, and the opset that it needs.
+_NEWER_OPERATORS = {"RMSNormalization": 23, "RotaryEmbedding": 23, "TensorScatter": 24, "Attend": 24}
 _ATTRIBUTE_CODES = {kind: code for code, (kind, _) in ATTRIBUTE_TYPES.items()}
 
 
 def write(network: Network, opset: int = _OLDEST_OPSET) -> bytes:
     """`opset` is the one that the graph was read from, whose newer attributes it may hold."""
-    opset = max(opset, _OLDEST_OPSET)
+    opset = max(opset, _opset_needed(network.graph))
     ir_version = max(version for first, version in _IR_VERSIONS.items() if first <= opset)
     model = ModelMessage(ir_version=ir_version, producer_name="uif-native")
     model.opset_import.add(domain="", version=opset)
@@ -59,6 +61,13 @@ def _needs_cast(port: Port) -> bool:
     if port.container == "map" or (is_held and port.container):
         raise _unwritable(f"the {port.container} {port.name!r}")
     return is_held and port.dtype != FLOAT16
+
+
+def _opset_needed(graph: Graph) -> int:
+    needs = [_NEWER_OPERATORS.get(node.op, 0) for node in graph.nodes]
+    needs += (25 for node in graph.nodes if "left_window_size" in node.attributes)
+    needs += (_opset_needed(inner) for node in graph.nodes for inner in node.subgraphs())
+    return max([_OLDEST_OPSET, *needs])
 
 
 def _declare(message: Any, port: Port) -> None:
@@ -156,6 +165,10 @@ class _Writer:
         inputs, outputs = [*map(self._name, operands)], [*map(self._name, node.outputs)]
         if op == "Linear":
             op, inputs = "Add", [self._helper(message, "MatMul", *inputs[:2]).output[0], inputs[2]]
+        elif op == "Attend":
+            op, inputs = "Attention", inputs[:7]
+            if inputs[4]:  # A past must have a present.
+                outputs += self._unique("unused"), self._unique("unused")
         elif op == "Affine":
             shape = self._helper(message, "Shape", inputs[1]).output[0]
             for number in (0, 1):  # its mean and its variance
