@@ -1,5 +1,6 @@
 #include "program/reduction.h"
 
+#include <cfloat>
 #include <cmath>
 
 #include "program/arithmetic.h"
@@ -42,7 +43,40 @@ Tensor reduce_plainly(Run& run, Role role, Reduction reduction, const Tensor& x,
   return cast(run, role, out, x.type);
 }
 
+Tensor as_real(Run& run, const Tensor& x) {
+  return is_real(x.type) ? x : cast(run, Role::temporary, x, Type::f64);
+}
+
+Role role_before_cast(Role role, const Tensor& x) { return is_real(x.type) ? role : Role::temporary; }
+
+// The largest value is taken out first, so that no power overflows. An infinite one counts as finite there.
+Tensor log_sum_exp(Run& run, Role role, const Tensor& x, const Sizes& axes) {
+  const Intermediates with{run};
+  const double highest = x.type == Type::f64 ? DBL_MAX : FLT_MAX;
+  const Tensor largest = with(Reduction::max, x, axes);
+  const Tensor top = with(Function::min, with(Function::max, largest, -highest), highest);
+  const Tensor powers = with(Function::exp, with(Function::sub, x, top));
+  const Tensor sum = with(Reduction::sum, powers, axes);
+  return binary(run, role, Function::add, with(Function::log, sum), top);
+}
+
 }  // namespace
+
+Tensor Intermediates::operator()(Function function, const Tensor& x) const {
+  return unary(run, Role::temporary, function, x);
+}
+
+Tensor Intermediates::operator()(Function function, const Tensor& x, const Tensor& y) const {
+  return binary(run, Role::temporary, function, x, y);
+}
+
+Tensor Intermediates::operator()(Function function, const Tensor& x, double y) const {
+  return (*this)(function, x, cast(run, Role::temporary, Tensor::scalar(Type::f64, &y), x.type));
+}
+
+Tensor Intermediates::operator()(Reduction reduction, const Tensor& x, const Sizes& axes) const {
+  return reduce(run, Role::temporary, reduction, x, axes);
+}
 
 Sizes axes_from(int first, int rank) { return plain_order(rank).part(std::min(first, rank), rank); }
 
@@ -78,10 +112,17 @@ Stacked stack_up(Run& run, const Tensor& x, const Sizes& axes) {
 Tensor reduce(Run& run, Role role, Reduction reduction, const Tensor& x, const Sizes& axes) {
   if (reduction == Reduction::l1)
     return reduce(run, role, Reduction::sum, unary(run, Role::temporary, Function::abs, x), axes);
+  if (reduction == Reduction::sum_of_squares)
+    return reduce(run, role, Reduction::sum, binary(run, Role::temporary, Function::mul, x, x), axes);
   if (reduction == Reduction::l2) {
-    const Tensor squares = binary(run, Role::temporary, Function::mul, x, x);
-    return unary(run, role, Function::sqrt, reduce(run, Role::temporary, Reduction::sum, squares, axes));
+    // The squares of integers may overflow where the root of their sum does not.
+    const Tensor squares = reduce(run, Role::temporary, Reduction::sum_of_squares, as_real(run, x), axes);
+    return cast(run, role, unary(run, role_before_cast(role, x), Function::sqrt, squares), x.type);
   }
+  if (reduction == Reduction::log_sum)
+    return unary(run, role, Function::log, reduce(run, Role::temporary, Reduction::sum, x, axes));
+  if (reduction == Reduction::log_sum_exp)
+    return cast(run, role, log_sum_exp(run, role_before_cast(role, x), as_real(run, x), axes), x.type);
   if (x.type != Type::f32 || x.size() == 0 || reduction == Reduction::product)
     return reduce_plainly(run, role, reduction, x, axes);
   const Stacked source = stack_up(run, x, axes);

@@ -93,6 +93,6 @@ def test_nested_branches_with_conditions_fed_or_stored(first, second):
 
 
 def test_what_a_branch_lacks_is_named_at_load():
-    branch = "g () => (float[] r) { r = Det(x) }"
-    with pytest.raises(UnsupportedModelError, match=r"operator Det \(2 times\)"):
+    branch = "g () => (float[] r) { r = Dot(x) }"
+    with pytest.raises(UnsupportedModelError, match=r"operator Dot \(2 times\)"):
         InferenceSession(unary_model(f"y = If(c) <then_branch={branch}, else_branch={branch}>", c=True))

@@ -158,7 +158,7 @@ def test_the_back_end_interface():
         0
     ].tolist() == [0, 2]
     assert backend.is_compatible(small())
-    assert not backend.is_compatible(small(), "CUDA") and not backend.is_compatible(unary_model("y = Det(x)"))
+    assert not backend.is_compatible(small(), "CUDA") and not backend.is_compatible(unary_model("y = Dot(x)"))
 
 
 @pytest.mark.parametrize(
@@ -193,21 +193,20 @@ def test_a_wrong_feed(session, names, feed, error, message):
 
 def test_everything_unsupported_is_named_at_once():
     body = """
-        a = Det(x) b = Det(a) c = com.example.Relu(b) d, i = MaxPool<kernel_shape=[1]>(c)
+        a = Dot(x) b = Dot(a) c = com.example.Relu(b) d, i = MaxPool<kernel_shape=[1]>(c)
         e = Resize<coordinate_transformation_mode="tf_crop_and_resize">(d, , s) f = Relu<slope=2>(e)
-        g = BatchNormalization<training_mode=1>(f, s, s, s, s) h = Cast<to=14>(i) j = Dropout(g, , training)
+        j = LpNormalization<p=3>(f) h = Cast<to=14>(i)
         k = Layer(j) y = Softmax<flatten=1>(k)"""
     with pytest.raises(UnsupportedModelError) as caught:
-        InferenceSession(unary_model(body, s=(4,), training=True))
+        InferenceSession(unary_model(body, s=(4,)))
     assert str(caught.value).splitlines()[1:] == [
-        "  operator Det (2 times)",
+        "  operator Dot (2 times)",
         "  operator com.example.Relu",
         "  MaxPool with the output Indices",
         "  Resize with coordinate_transformation_mode='tf_crop_and_resize'",
         "  Relu with the attribute slope",
-        "  BatchNormalization with training_mode=1: call model.eval() before exporting",
+        "  LpNormalization with p=3",
         "  type complex64",
-        "  Dropout with training_mode",
         "  operator Layer",
         "  Softmax with the attribute flatten",
     ]
@@ -256,7 +255,7 @@ def with_dims(dims):
         (fixed("y = Reshape(x, s)", s=[0, 0, 0, 0, 0]), "an axis that the input lacks"),
         (fixed("y = Tile(x, s)", s=[2]), r"repeats=\[2\] must have 4"),
         (fixed("y = Slice(x, s, e)", s=[0, 0], e=[1]), r"ends=\[1\].* equally long"),
-        (fixed("d = Cast<to=11>(s) e = Exp(d) y = CastLike(e, x)", s=(2,)), r"^Exp node 'e', given float64"),
+        (fixed("d = Cast<to=7>(s) e = Tanh(d) y = CastLike(e, x)", s=(2,)), r"^Tanh node 'e', given int64"),
         (
             model("(uint8[N,3,H,W] x) => (uint8[] y)", 'y = Resize<mode="linear">(x, , s)', s=[1, 1, 2.0, 2]),
             "needs float32, not uint8",

@@ -398,14 +398,20 @@ def make_pool(rng):
 
 
 @maker
-def make_convolution(rng):
+def make_float64_convolution(rng):
+    case = make_convolution(rng, ["f8"])
+    return case._replace(parameters={"geometry": case.parameters["geometry"]})
+
+
+@maker
+def make_convolution(rng, types=("f4", "f4", "i1", "u1")):
     groups, depth, width = (pick(rng, [1, 1, 2, 9]) for _ in range(3))
-    dtype = np.dtype(pick(rng, ["f4", "f4", "i1", "u1"]))
+    dtype = np.dtype(pick(rng, types))
     x, window, cells = swept_image(rng, groups * depth, dtype, 0)
     weights = scattered(rng, (groups * width, depth, *window.kernel), dtype)
     grouped = cells.reshape(*cells.shape[:2], groups, depth, *cells.shape[3:])
     sums = np.einsum("tngd...,gwdt->ngw...", grouped, weights.reshape(groups, width, depth, -1))
-    result = FLOAT32 if dtype == FLOAT32 else np.dtype(np.int32)
+    result = dtype if dtype.kind == "f" else np.dtype(np.int32)
     parameters = {
         "geometry": Geometry(groups * depth, groups * width, groups, window),
         "input": Encoding(dtype),

@@ -29,7 +29,7 @@ REFUSALS = {
     "no step of the kind 'guess'": ("guess", [], {}),
     "do not broadcast": ("arithmetic", [floats(3), floats(4)], {"function": "add"}),
     "one type, not int32 and float32": ("concat", [np.zeros(2, np.int32), ROW], {"axis": 0}),
-    "needs float32, not float64": ("formula", [np.zeros(2)], {"formula": "exp"}),
+    "needs float32, not uint8": ("formula", [BYTES], {"formula": "elu"}),
     "input 0 is missing": ("softmax", [None], {"axis": 0}),
     "cannot be 'versine'": ("arithmetic", [ROW], {"function": "versine"}),
     "missing, or of the wrong kind": ("softmax", [ROW], {"axis": "last"}),

@@ -154,6 +154,18 @@ void find_extremes(const Stack& x, float sign, float* out) {
   });
 }
 
+bool is_near(float a, float b) { return 16 * std::fabs(a - b) < std::fabs(a); }
+
+// Of each group of `width` adjacent channels, in each image.
+std::vector<Moments> measure_groups(const Stack& x, int64_t width) {
+  std::vector<Moments> channels(x.outer * x.inner), groups(channels.size() / width);
+  for_each_column(x, true, [&](int64_t index, const Moments& found) { channels[index] = found; });
+  for (size_t group = 0; group < groups.size(); ++group) {
+    for (int64_t i = 0; i < width; ++i) groups[group].merge(channels[group * width + i]);
+  }
+  return groups;
+}
+
 }  // namespace
 
 void reduce(Reduction reduction, const Stack& x, float* out) {
@@ -177,34 +189,57 @@ void softmax(const Stack& x, byte* out, bool log) {
 void layer_norm(const Stack& x, const float* scale, const float* bias, float* out, double epsilon) {
   if (size(x) == 0) return;
   for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
-    k.layer_norm(row(x, index), scale, bias, out + index * x.n, x.n, epsilon);
+    const float* values = row(x, index);
+    float* const target = out + index * x.n;
+    if (const float first = values[0]; is_near(first, values[x.n / 2]) && is_near(first, values[x.n - 1])) {
+      // Its mean may dwarf its spread, which would be lost in the rounding of that mean.
+      std::transform(values, values + x.n, target, [first](float value) { return value - first; });
+      values = target;
+    }
+    k.layer_norm(values, scale, bias, target, x.n, epsilon);
   });
 }
 
 void group_norm(const Stack& x, const float* scale, const float* bias, const Stack& out, int64_t groups,
                 double epsilon, const Activation& activation) {
   if (size(x) == 0) return;
-  std::vector<Moments> channels(x.outer * x.inner);
-  for_each_column(x, true, [&](int64_t index, const Moments& found) { channels[index] = found; });
-
-  std::vector<float> gains(channels.size()), shifts(channels.size());
-  const int64_t width = x.inner / groups;
-  for (int64_t first = 0; first < x.outer * x.inner; first += width) {
-    Moments group;
-    for (int64_t i = first; i < first + width; ++i) group.merge(channels[i]);
-    const double gain = 1 / std::sqrt(group.squares / group.count + epsilon);
-    for (int64_t i = first; i < first + width; ++i) {
-      gains[i] = static_cast<float>(gain * scale[i % x.inner]);
-      shifts[i] = static_cast<float>(bias[i % x.inner] - group.mean() * gains[i]);
-    }
-  }
   const auto image = [](const Stack& s) {
     return Operand{s.data, DType::f32, {s.outer_stride, s.stride, kFloat}};
   };
   const auto per_channel = [&](std::vector<float>& values) {
     return Operand{reinterpret_cast<byte*>(values.data()), DType::f32, {x.inner * kFloat, 0, kFloat}};
   };
-  Elementwise({x.outer, x.n, x.inner}, {image(x), per_channel(gains), per_channel(shifts), image(out)})
+  const Sizes shape{x.outer, x.n, x.inner};
+  const int64_t width = x.inner / groups;
+  std::vector<Moments> found = measure_groups(x, width);
+  std::vector<float> gains(x.outer * x.inner), shifts(gains.size());
+
+  // A mean that dwarfs the spread would take its digits, so it is subtracted and the rest measured again.
+  // Every other group subtracts zero, and keeps its bits.
+  constexpr double kMostDeviations = 64;
+  const auto gain_of = [&](const Moments& group) {
+    return 1 / std::sqrt(group.squares / group.count + epsilon);
+  };
+  const Stack* source = &x;
+  for (size_t group = 0; group < found.size(); ++group) {
+    if (!(std::fabs(found[group].mean()) * gain_of(found[group]) > kMostDeviations)) continue;
+    std::fill_n(&shifts[group * width], width, static_cast<float>(found[group].mean()));
+    source = &out;
+  }
+  if (source != &x) {
+    Elementwise(shape, {image(x), per_channel(shifts), image(out)}).apply(kernels::Formula::subtract, 0, {});
+    found = measure_groups(out, width);
+  }
+
+  for (int64_t first = 0; first < x.outer * x.inner; first += width) {
+    const Moments& group = found[first / width];
+    const double gain = gain_of(group);
+    for (int64_t i = first; i < first + width; ++i) {
+      gains[i] = static_cast<float>(gain * scale[i % x.inner]);
+      shifts[i] = static_cast<float>(bias[i % x.inner] - group.mean() * gains[i]);
+    }
+  }
+  Elementwise(shape, {image(*source), per_channel(gains), per_channel(shifts), image(out)})
       .apply(kernels::Formula::affine, 0, activation);
 }
 

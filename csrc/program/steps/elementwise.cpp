@@ -29,12 +29,18 @@ const Kind kActivation("activation", [](const Parameter& p) -> Work {
 
 // The functions that have a kernel, but that no other kernel applies on its way out.
 const Kind kFormula("formula", [](const Parameter& p) -> Work {
-  const auto formula =
-      p["formula"].choice<Formula>({"identity", "erf", "exp", "sqrt", "elu", "softplus", "mish"});
-  return [formula, alpha = p["alpha"] ? static_cast<float>(p["alpha"].real()) : 0](Run& run) {
+  const Function function = read_function(p["formula"]);
+  if (function != Function::elu) {
+    if (operand_count(function) != 1) fail({"a formula has one operand"});
+    return [function](Run& run) { run.give(unary(run, Role::result, function, run.input(0))); };
+  }
+  return [alpha = p["alpha"] ? p["alpha"].real() : 0](Run& run) {
     const Tensor& x = run.input(0);
+    if (x.type == Type::f64)
+      return run.give(binary(run, Role::result, Function::elu, x, Tensor::scalar(x.type, &alpha)));
     require_type(x, Type::f32);
-    run.give(apply(run, formula, {{x}}, allocate_like(run, Role::result, x.type, {&x}), {}, {}, alpha));
+    run.give(apply(run, Formula::elu, {{x}}, allocate_like(run, Role::result, x.type, {&x}), {}, {},
+                   static_cast<float>(alpha)));
   };
 });
 
@@ -60,6 +66,10 @@ const Kind kAffine("affine", [](const Parameter& p) -> Work {
     const auto by_channel = [&](int index) {
       return along_axis(run, run.input(index), x, 1).broadcast(x.shape);
     };
+    if (x.type == Type::f64) {
+      const Tensor scaled = binary(run, Role::temporary, Function::mul, x, by_channel(1));
+      return run.give(binary(run, Role::result, Function::add, scaled, by_channel(2), activation));
+    }
     for (int i = 0; i < 3; ++i) require_type(run.input(i), Type::f32);
     run.give(apply(run, Formula::affine, {{x}, {by_channel(1)}, {by_channel(2)}},
                    allocate_like(run, Role::result, x.type, {&x}), activation));

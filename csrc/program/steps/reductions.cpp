@@ -8,8 +8,8 @@ namespace {
 
 // Without a list of axes, those from `first_axis` on; without that too, none.
 const Kind kReduce("reduce", [](const Parameter& p) -> Work {
-  const auto reduction =
-      p["reduction"].choice<Reduction>({"mean", "sum", "max", "min", "product", "l1", "l2"});
+  const auto reduction = p["reduction"].choice<Reduction>(
+      {"mean", "sum", "max", "min", "product", "l1", "l2", "sum_of_squares", "log_sum", "log_sum_exp"});
   const int64_t first_axis = p["first_axis"] ? std::clamp<int64_t>(p["first_axis"].integer(), 0, 64) : 64;
   return [reduction, first_axis, keeps = p["keeps_axes"].flag()](Run& run) {
     const Tensor& x = run.input(0);

@@ -17,7 +17,7 @@ from ..._spec.types import FLOAT32, INT64
 
 def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
     """The operator to build for a node of that opset. Its attributes may be changed to suit."""
-    if op in ("Softmax", "LogSoftmax") and opset < 13:
+    if op in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:
         attributes["op"] = op
         return "FlatSoftmax"
     if op == "GridSample" and "mode" in attributes:
@@ -26,6 +26,8 @@ def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
         attributes["coordinate_transformation_mode"] = "output_half_pixel"
     if op == "TopK" and "k" in attributes:
         attributes["k"] = [attributes["k"]]
+    if op == "Dropout" and opset < 10:
+        return "DropoutWithFloatMask"
     if op == "Resize" and opset < 11:
         return "Upsample"
     if op == "GroupNormalization" and opset < 21:
@@ -55,6 +57,12 @@ def flat_softmax(add: Builder, x: Value, *, op: str, axis: int = 1) -> Value:
     if axis == -1 or (x.shape and axis == len(x.shape) - 1):
         return add(op, x, axis=-1)
     return add("Reshape", add(op, add("Flatten", x, axis=axis), axis=-1), add("Shape", x), allowzero=1)
+
+
+@expansion("DropoutWithFloatMask", internal=True, outputs=None)
+def dropout_with_float_mask(add: Builder, x: Value, *, outputs: int, **attributes: Any) -> list[Value]:
+    result, *masks = add.outputs_of("Dropout", [x], attributes, outputs)
+    return [result, *(add("Cast", mask, to=x.dtype) for mask in masks)]
 
 
 @expansion("ScaleByGroup", internal=True)

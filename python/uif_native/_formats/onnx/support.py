@@ -12,7 +12,6 @@ from ..._extras import require
 from ..._graph.errors import UnsupportedModelError as UnsupportedModelError
 from ..._graph.registry import OPERATORS, Operator
 from .parsing import NEWEST_OPSET, ParsedGraph, ParsedNode
-from .schema import EXTERNAL
 from .types import is_supported, read_type, type_name
 
 OLDEST_OPSET = 7
@@ -74,6 +73,8 @@ def used_names(graph: ParsedGraph) -> set[str]:
 def used_outputs(node: ParsedNode, used: set[str]) -> list[str]:
     """The node's outputs, less those at the end that nothing reads and that change nothing else."""
     outputs = node.outputs
+    if node.op == "BatchNormalization" and not any(outputs[1:]):  # Only named ones ask for training.
+        return outputs[:1]
     while len(outputs) > 1 and outputs[-1] not in used and node.op not in _COUNTS_OUTPUTS:
         outputs = outputs[:-1]
     return outputs
@@ -89,7 +90,7 @@ def check_support(graph: ParsedGraph, used: set[str]) -> None:
             problems += {f"opset {part.opset}: {fix}"} - {*problems}
         for node in part.nodes:
             if not node.callee:
-                problems += _node_problems(node, used, part)
+                problems += _node_problems(node, used)
     if problems:
         raise UnsupportedModelError.listing(problems)
 
@@ -118,7 +119,7 @@ def _type_code(node: ParsedNode, name: str) -> int | None:
     return value if kind == "int" and named_type(name) and (value or name == "to") else None
 
 
-def _node_problems(node: ParsedNode, used: set[str], graph: ParsedGraph) -> list[str]:
+def _node_problems(node: ParsedNode, used: set[str]) -> list[str]:
     op, operator = node.op, OPERATORS.get(node.op)
     if op != "Constant" and (operator is None or operator.internal):
         return [f"operator {op}"]
@@ -131,13 +132,10 @@ def _node_problems(node: ParsedNode, used: set[str], graph: ParsedGraph) -> list
         elif code is not None and not is_supported(code):
             problems.append(f"type {type_name(code)}")
         elif operator and name in operator.choices and value not in operator.choices[name]:
-            fix = ": call model.eval() before exporting" if name == "training_mode" else ""
-            problems.append(f"{op} with {name}={value!r}{fix}")
+            problems.append(f"{op} with {name}={value!r}")
     if operator and operator.refused_outputs:
         further = zip(used_outputs(node, used)[1:], operator.refused_outputs, strict=False)
         problems += (f"{op} with the output {title}" for name, title in further if name)
-    if op == "Dropout" and any(node.inputs[2:]) and not _is_false(node.inputs[2], graph):
-        problems.append("Dropout with training_mode")
     return problems
 
 
@@ -166,11 +164,3 @@ def _check_form(node: ParsedNode, operator: Operator | None) -> None:
             raise ValueError(
                 f"{node.op} node {node.name!r} needs its attribute {name} to be given as {kinds[name][0]}"
             )
-
-
-def _is_false(name: str, graph: ParsedGraph) -> bool:
-    tensors = [tensor for tensor in graph.message.initializer if tensor.name == name]
-    for node in graph.nodes:
-        if node.op == "Constant" and name in node.outputs and node.kinds.get("value") == "tensor":
-            tensors.append(node.attributes["value"])
-    return any(x.data_location != EXTERNAL and not any((*x.raw_data, *x.int32_data)) for x in tensors)

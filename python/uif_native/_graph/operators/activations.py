@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ..._spec.activation import RELU, Activation
-from ..._spec.types import FLOAT32
+from ..._spec.types import FLOAT32, FLOAT64
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
+from .arithmetic import as_type, number_like, rounded
 
 
 def activation(x: Value, function: Activation) -> Work:
@@ -33,12 +32,12 @@ operator("Mish")(lambda x: _formula(x, "mish"))
 
 @operator("LeakyRelu")
 def leaky_relu(x: Value, *, alpha: float = 0.01) -> Work:
-    return activation(x, Activation("leaky_relu", alpha))
+    return activation(x, Activation("leaky_relu", rounded(alpha)))
 
 
 @operator("HardSigmoid")
 def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Work:
-    return activation(x, Activation("hardsigmoid", alpha, beta))
+    return activation(x, Activation("hardsigmoid", rounded(alpha), rounded(beta)))
 
 
 @operator("Gelu", choices={"approximate": ("none", "tanh")})
@@ -55,12 +54,40 @@ def elu(x: Value, *, alpha: float = 1.0) -> Work:
 def selu(
     add: Builder, x: Value, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805
 ) -> Value:
-    return add("Mul", add("Elu", x, alpha=alpha), np.array(gamma, FLOAT32))
+    return add("Mul", add("Elu", x, alpha=alpha), number_like(x, gamma))
 
 
 @expansion("Swish")
 def swish(add: Builder, x: Value, *, alpha: float = 1.0) -> Value:
-    return add("Mul", x, add("Sigmoid", x if alpha == 1 else add("Mul", x, np.array(alpha, FLOAT32))))
+    return add("Mul", x, add("Sigmoid", x if alpha == 1 else add("Mul", x, number_like(x, alpha))))
+
+
+@expansion("Celu")
+def celu(add: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    if alpha == 1:
+        return add("Elu", x)
+    scale = number_like(x, alpha)
+    scaled = add("Div", x, scale)
+    curve = add("Elu", scaled) if alpha > 0 else add("Sub", add("Exp", scaled), number_like(x, 1))
+    return add("Where", add("Less", x, number_like(x, 0)), add("Mul", curve, scale), x)
+
+
+@expansion("Softsign")
+def softsign(add: Builder, x: Value) -> Value:
+    return add("Div", x, add("Add", add("Abs", x), number_like(x, 1)))
+
+
+@expansion("ThresholdedRelu")
+def thresholded_relu(add: Builder, x: Value, *, alpha: float = 1.0) -> Value:
+    return add("Where", add("Greater", x, number_like(x, alpha)), x, number_like(x, 0))
+
+
+@expansion("Shrink")
+def shrink(add: Builder, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    real = x if x.dtype.kind == "f" else add("Cast", x, to=FLOAT64)
+    shift, limit, zero = (number_like(real, number) for number in (bias, lambd, 0))
+    upper = add("Where", add("Greater", real, limit), add("Sub", real, shift), zero)
+    return as_type(add, add("Where", add("Less", real, -limit), add("Add", real, shift), upper), x.dtype)
 
 
 def _bound(value: Value | None, default: float) -> float | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..._spec.types import BOOL, DType
+from ..._spec.types import BOOL, Array, DType
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
@@ -44,6 +44,19 @@ def arithmetic(function: str, *operands: Value, dtype: DType | None = None) -> W
         {"function": function},
         elements=functools.partial(_elements, function, *operands) if function in _ON_SIZES else None,
     )
+
+
+def rounded(attribute: float) -> float:
+    """A default becomes what a file would hold, a float32, which matters in float64."""
+    return float(np.float32(attribute))
+
+
+def number_like(x: Value, attribute: float) -> Array:
+    return np.array(rounded(attribute)).astype(x.dtype)
+
+
+def as_type(add: Builder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else add("Cast", x, to=dtype)
 
 
 def _register_unary(name: str, function: str = "", dtype: DType | None = None) -> None:

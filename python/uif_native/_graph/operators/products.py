@@ -9,11 +9,12 @@ import numpy as np
 
 from ..._spec.encoding import Encoding
 from ..._spec.layer import Epilogue, Geometry
-from ..._spec.types import FLOAT32, INT32, Array, is_8bit
+from ..._spec.types import FLOAT64, INT32, Array, is_8bit
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
 from ..sizes import Sizes, Unknown, broadcast
+from .arithmetic import number_like
 from .host import host
 from .windows import WINDOWED, image_sizes, read_window, swept, swept_transposed
 
@@ -56,8 +57,11 @@ def convolution(
         return (batch, geometry.out_channels, *(wanted or sizes))
 
     dtype = INT32 if is_8bit(x.dtype) else x.dtype
-    parameters = {"geometry": geometry, "input": Encoding(x.dtype), "epilogue": Epilogue(Encoding(dtype))}
-    return Work("convolution", dtype, result, parameters | ({"output_size": wanted} if wanted else {}))
+    parameters: dict[str, Any] = {"geometry": geometry} | ({"output_size": wanted} if wanted else {})
+    if dtype == FLOAT64:
+        return Work("float64_convolution", dtype, result, parameters)
+    encodings = {"input": Encoding(x.dtype), "epilogue": Epilogue(Encoding(dtype))}
+    return Work("convolution", dtype, result, parameters | encodings)
 
 
 @operator("Conv", **WINDOWED)
@@ -83,7 +87,7 @@ def convolve_transposed(
 def _multiply_integers(a: Array, b: Array) -> Array:
     if a.dtype != b.dtype:
         raise ValueError(f"the operands must have one type, not {a.dtype} and {b.dtype}")
-    return np.matmul(a, b)
+    return np.asarray(np.matmul(a, b))
 
 
 @operator("MatMul")
@@ -118,8 +122,14 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
+    # Integers are scaled exactly by whole factors, and in float64 by others.
+    is_whole = all(float(factor).is_integer() and abs(factor) < 2**31 for factor in (alpha, beta))
+    in_float64 = a.dtype.kind != "f" and not is_whole
+
     def scaled(value: Value, factor: float) -> Value:
-        return value if factor == 1 else add("Mul", value, np.array(factor, FLOAT32))
+        value = add("Cast", value, to=FLOAT64) if in_float64 else value
+        number = number_like(value, factor) if value.dtype.kind == "f" else np.array(int(factor))
+        return value if factor == 1 else add("Mul", value, number.astype(value.dtype))
 
     def flipped(x: Value) -> Value:
         axes = range(max(len(x.shape or ()), 2))  # From opset 29 on, there may be a batch.
@@ -128,4 +138,10 @@ def gemm(
         )
 
     product = scaled(add("MatMul", flipped(a) if transA else a, flipped(b) if transB else b), alpha)
-    return add("Add", product, scaled(c, beta)) if c and beta else product
+    total = add("Add", product, scaled(c, beta)) if c and beta else product
+    return add("Cast", total, to=a.dtype) if in_float64 else total
+
+
+@operator("Det")
+def determinant(x: Value) -> Work:
+    return host(lambda matrices: np.linalg.det(matrices.astype(FLOAT64)), x.dtype, lambda: x.sizes[:-2])

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ..._spec.types import INT64
+import numpy as np
+
+from ..._spec.types import FLOAT64, INT64, Array
 from ..graph import Value, Work
 from ..registry import operator
 from ..sizes import Sizes, axis_index
+from .host import host
 
 
 def _reduced(x: Value, axes: Iterable[int], keepdims: int) -> Sizes:
@@ -33,9 +36,33 @@ def _register(name: str, reduction: str) -> None:
 for _name in ("Mean", "Sum", "Max", "Min", "L1", "L2"):
     _register(f"Reduce{_name}", _name.lower())
 _register("ReduceProd", "product")
+_register("ReduceSumSquare", "sum_of_squares")
+_register("ReduceLogSum", "log_sum")
+_register("ReduceLogSumExp", "log_sum_exp")
 
 
-@operator("ArgMax")
-def arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Work:
-    parameters = {"axis": axis, "keeps_axes": keepdims, "last": select_last_index}
-    return Work("arg_max", INT64, lambda: _reduced(x, [axis], keepdims), parameters)
+def _register_search(name: str, smallest: bool) -> None:
+    @operator(name)
+    def search(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Work:
+        parameters = {"axis": axis, "keeps_axes": keepdims, "last": select_last_index, "smallest": smallest}
+        return Work("arg_max", INT64, lambda: _reduced(x, [axis], keepdims), parameters)
+
+
+_register_search("ArgMax", smallest=False)
+_register_search("ArgMin", smallest=True)
+
+
+@operator("Hardmax")
+def hardmax(x: Value, *, axis: int = -1) -> Work:
+    def mark(values: Array) -> Array:
+        marks = np.zeros_like(values)
+        if values.size:
+            np.put_along_axis(marks, values.argmax(axis, keepdims=True), 1, axis)
+        return marks
+
+    return host(mark, x.dtype, x.shape)
+
+
+@operator("LogCumSumExp")
+def log_cumulative_sum_exp(x: Value, *, axis: int = 0) -> Work:
+    return host(lambda values: np.logaddexp.accumulate(values, axis, FLOAT64), x.dtype, x.shape)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._spec.types import FLOAT32, INT64
+from ..._spec.types import INT64
 from ..builder import Builder
 from ..graph import Value, Work
 from ..registry import expansion, operator
@@ -17,14 +17,6 @@ _TO_THE_END = 2**63 - 1
 
 @expansion("Identity", takes_sequences=True)
 def identity(add: Builder, x: Value) -> Value:
-    return x
-
-
-@expansion("Dropout", moved={"ratio": FLOAT32}, refused_outputs=("mask",))
-def dropout(
-    add: Builder, x: Value, ratio: Value | None = None, training_mode: Value | None = None, *, seed: int = 0
-) -> Value:
-    """The identity: the ONNX reader refuses a `training_mode` that could be true."""
     return x
 
 
