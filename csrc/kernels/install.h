@@ -6,6 +6,7 @@
 #include "kernels/depthwise.h"
 #include "kernels/few_columns.h"
 #include "kernels/few_rows.h"
+#include "kernels/low_bit.h"
 #include "kernels/move.h"
 #include "kernels/multiply.h"
 #include "kernels/products.h"

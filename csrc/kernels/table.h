@@ -186,6 +186,24 @@ struct CopyKernels {
   Convert shift_bytes;                // subtracts the zero point, modulo 256
 };
 
+// Some rows of kLowBitColumns columns of weights, each of which is (code + offset) * scale.
+constexpr int kLowBitColumns = 64, kMaxLowBitRows = 4;
+struct LowBitPanel {
+  const std::uint32_t* codes;     // [word][column]; a word holds neighbouring rows, the first in its low bits
+  int64_t first_word, words;      // The first is counted from the top of the column, as the blocks are.
+  int block_shift;                // log2 of the words in a block
+  const float *scales, *offsets;  // [block][column]
+  int64_t offset_step;            // in elements, from one block to the next
+  const byte* ahead;              // as many bytes as the codes take, to prefetch meanwhile
+};
+
+struct LowBitKernels {
+  // Into the float32 engine's panels, which are `width` columns wide and adjoin.
+  void (*widen)(const LowBitPanel&, float* to, int64_t width);
+  // Adds A * B to C, whose rows are kLowBitColumns wide, with the very bits that the engine would give.
+  void (*multiply)(const LowBitPanel&, const byte* a, int64_t a_stride, int64_t rows, float* c);
+};
+
 struct KernelTable {
   const char* name;
   FloatKernels f32, f64;
@@ -200,6 +218,7 @@ struct KernelTable {
   void (*narrow_groups)(const DepthwiseRows&);
   CopyKernels copy;
   TensorKernels tensor;
+  LowBitKernels low_bit[3];  // of 2, 4 and 8 bits
 };
 
 }  // namespace uif::kernels

@@ -93,6 +93,14 @@ Tensor LayerStep::run(Run& run, const ops::Layer& layer, const Tensor& x, const 
   return out;
 }
 
+LayerStep LayerStep::with_input(const Tensor& x, const Tensor& scale, const Tensor* zero_point) const {
+  require_type(scale, Type::f32);
+  if (scale.size() != 1) fail({"a scale of shape ", scale.shape, " must be one value"});
+  LayerStep step = *this;
+  step.input_.quantization = {scale.is_known() ? *scale.as<float>() : 1, read_zero_point(zero_point, x)};
+  return step;
+}
+
 // It is the product that broadcasts, so the epilogue follows as operations of its own.
 Tensor LayerStep::add_wider_residual(Run& run, const ops::Layer& layer, const Tensor& x,
                                      const Tensor& residual) const {

@@ -17,6 +17,9 @@ class LayerStep {
   Tensor run(Run& run, const ops::Layer& layer, const Tensor& x, const Tensor* residual,
              const Tensor* bias = nullptr, const Tensor* zero_point = nullptr) const;
 
+  // The same step, for an 8-bit input that was quantized in this run.
+  LayerStep with_input(const Tensor& x, const Tensor& scale, const Tensor* zero_point) const;
+
   const Window& window() const { return window_; }
   bool is_float32() const { return input_.type == Type::f32 && result_.type == Type::f32; }
 

@@ -31,6 +31,7 @@ struct Suite {
 };
 
 std::vector<Suite> matmul_suites();
+std::vector<Suite> low_bit_suites();
 std::vector<Suite> layer_suites();
 std::vector<Suite> chain_suites();
 std::vector<Suite> batch_suites();

@@ -187,8 +187,9 @@ bool run_all(const Options& options) {
   std::printf("\n");
 
   Runner runner(options);
-  for (const auto& suites : {copy_suites(), matmul_suites(), layer_suites(), chain_suites(), batch_suites(),
-                             tensor_suites(), options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
+  for (const auto& suites :
+       {copy_suites(), matmul_suites(), low_bit_suites(), layer_suites(), chain_suites(), batch_suites(),
+        tensor_suites(), options.threads > 1 ? thread_suites() : std::vector<Suite>{}}) {
     for (const Suite& suite : suites) runner.run(suite);
   }
   if (options.suites.empty() && options.only_case < 0 && options.every == 1) runner.require_every_algorithm();

@@ -146,6 +146,24 @@ def make_quantize_to_range(rng):
 
 
 @maker
+def make_low_bit_matmul(rng):
+    a, bits, block = any_array(rng, 1, ["f4"]), pick(rng, [2, 4, 8]), pick(rng, [16, 32])
+    depth, columns = a.shape[-1], pick(rng, [0, 1, 5, 70])
+    blocks = -(-depth // block)
+    codes = scattered(rng, (columns, blocks * block * bits // 8), "u1")
+    scales, zero_points = scattered(rng, (2, columns, blocks))
+    rows = pick(rng, [None, rng.integers(max(blocks, 1), size=depth, dtype=np.int32)])
+    k = np.arange(depth)
+    steps, chosen = (
+        codes[:, k * bits // 8] >> k * bits % 8 & 2**bits - 1,
+        k // block if rows is None else rows,
+    )
+    expected = (a @ ((steps - zero_points[:, chosen]) * scales[:, chosen]).T).astype(FLOAT32)
+    parameters = {"depth": depth, "columns": columns, "bits": bits, "block_size": block}
+    return Case([a, codes, scales, zero_points, rows], parameters, expected)
+
+
+@maker
 def make_quantized_arithmetic(rng):
     x = any_array(rng, types=["i1", "u1"])
     y = fitting(rng, x, "i1")

@@ -8,6 +8,7 @@ namespace uif::kernels::UIF_VARIANT {
 
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
+  install_low_bits<I32, F32>(table.low_bit);
   install_moves<Bytes256, Bytes128>(table.copy);
   table.i16 = make_engine<PairProduct<I32, F32>, IntegerTiles, int8_t>();
   table.i8_pairs = make_saturating_engine<I32, F32, IntegerTiles>();

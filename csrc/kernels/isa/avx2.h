@@ -23,6 +23,11 @@ struct I32 : Machine {
   static UIF_INLINE Reg load(const void* p) { return load256(p); }
   static UIF_INLINE void store(void* p, Reg v) { _mm256_storeu_si256(static_cast<Reg*>(p), v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm256_add_epi32(a, b); }
+  static UIF_INLINE Reg bit_and(Reg a, Reg b) { return _mm256_and_si256(a, b); }
+  template <int Bits>
+  static UIF_INLINE Reg shift_right(Reg v) {  // Zeros come in.
+    return _mm256_srli_epi32(v, Bits);
+  }
   static UIF_INLINE Reg load_widened(const int8_t* p) { return _mm256_cvtepi8_epi16(load128(p)); }
   static UIF_INLINE Reg add_pair_products(Reg a, Reg b, Reg sum) {
 #if defined(__GNUC__)

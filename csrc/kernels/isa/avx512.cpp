@@ -8,6 +8,7 @@ namespace uif::kernels::UIF_VARIANT {
 
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
+  install_low_bits<I32, F32>(table.low_bit);
   table.i16 = make_engine<PairProduct<I32, F32>, Tiles, int8_t>();
   table.i8_pairs = make_saturating_engine<I32, F32, Tiles>();
 }

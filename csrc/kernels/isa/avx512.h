@@ -21,6 +21,11 @@ struct I32 : Machine {
   static UIF_INLINE Reg load(const void* p) { return _mm512_loadu_si512(p); }
   static UIF_INLINE void store(void* p, Reg v) { _mm512_storeu_si512(p, v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm512_add_epi32(a, b); }
+  static UIF_INLINE Reg bit_and(Reg a, Reg b) { return _mm512_and_si512(a, b); }
+  template <int Bits>
+  static UIF_INLINE Reg shift_right(Reg v) {  // Zeros come in.
+    return _mm512_srli_epi32(v, Bits);
+  }
   static UIF_INLINE Reg load_widened(const int8_t* p) { return _mm512_cvtepi8_epi16(load_half_vector(p)); }
   static UIF_INLINE Reg add_pair_products(Reg a, Reg b, Reg sum) {
     sum = add(sum, _mm512_madd_epi16(a, b));

@@ -26,6 +26,7 @@ struct WideningProduct {
 
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
+  install_low_bits<I32, F32>(table.low_bit);
   install_moves<Bytes128, Bytes128>(table.copy);
   table.i16 = make_engine<WideningProduct, Tiles, int8_t>();
 }

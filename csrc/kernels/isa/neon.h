@@ -26,6 +26,11 @@ struct I32 : Machine {
   static UIF_INLINE Reg add(Reg a, Reg b) {
     return vreinterpretq_s32_u32(vaddq_u32(vreinterpretq_u32_s32(a), vreinterpretq_u32_s32(b)));
   }
+  static UIF_INLINE Reg bit_and(Reg a, Reg b) { return vandq_s32(a, b); }
+  template <int Bits>
+  static UIF_INLINE Reg shift_right(Reg v) {  // Zeros come in.
+    return vreinterpretq_s32_u32(vshrq_n_u32(vreinterpretq_u32_s32(v), Bits));
+  }
 };
 
 UIF_INLINE uint8x8_t load_four_bytes(const void* p) {

@@ -21,6 +21,11 @@ struct I32 : Machine {
   static UIF_INLINE Reg load(const void* p) { return load128(p); }
   static UIF_INLINE void store(void* p, Reg v) { store128(p, v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm_add_epi32(a, b); }
+  static UIF_INLINE Reg bit_and(Reg a, Reg b) { return _mm_and_si128(a, b); }
+  template <int Bits>
+  static UIF_INLINE Reg shift_right(Reg v) {  // Zeros come in.
+    return _mm_srli_epi32(v, Bits);
+  }
   static UIF_INLINE Reg load_widened(const int8_t* p) {
     return _mm_srai_epi16(_mm_unpacklo_epi8(load64(p), load64(p)), 8);
   }
@@ -132,6 +137,7 @@ namespace UIF_VARIANT {
 
 void install(KernelTable& table) {
   install_arithmetic<F32, F64, Tiles>(table);
+  install_low_bits<I32, F32>(table.low_bit);
   install_moves<Bytes128, Bytes128>(table.copy);
   table.i16 = make_engine<PairProduct<I32, F32>, Tiles, int8_t>();
 }

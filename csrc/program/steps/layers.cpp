@@ -4,9 +4,13 @@
 namespace uif::program {
 namespace {
 
-// Inputs: x, a residual, and for exact sums x's zero point.
+// Inputs: x, a residual, and for exact sums x's zero point. With x's scale after it, they become float32.
 const Kind kLayer("layer", [](const Parameter& p) -> Work {
   return [step = LayerStep(p), layer = p["weights"].get<const ops::Layer*>()](Run& run) {
+    if (const Tensor* scale = run.optional(3)) {
+      const LayerStep scaled = step.with_input(run.input(0), *scale, run.optional(2));
+      return run.give(scaled.run(run, *layer, run.input(0), run.optional(1)));
+    }
     run.give(step.run(run, *layer, run.input(0), run.optional(1), nullptr, run.optional(2)));
   };
 });

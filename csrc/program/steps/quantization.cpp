@@ -21,7 +21,36 @@ std::optional<Quantization> for_whole_tensor(const Tensor& scale, const Tensor& 
       value, zero_point.type == Type::i8 ? *zero_point.as<std::int8_t>() : *zero_point.as<std::uint8_t>()};
 }
 
-Tensor quantize(Run& run, const Tensor& x, const Tensor& scale, const Tensor& zero_point, int64_t axis) {
+// Which elements share a scale and a zero point.
+struct Sharing {
+  int64_t axis = 0, block_size = 0;
+
+  static Sharing read(const Parameter& p) {
+    const int64_t block_size = p["block_size"] ? p["block_size"].integer() : 0;
+    if (block_size < 0) fail({"block_size=", block_size, " is negative"});
+    return {p["axis"].integer(), block_size};
+  }
+
+  // Scales or zero points, in a shape that broadcasts to x's.
+  Tensor spread(Run& run, const Tensor& values, const Tensor& x) const {
+    if (values.size() == 1 || block_size == 0) return along_axis(run, values, x, axis);
+    const int index = axis_index(axis, x.rank());
+    const int64_t size = x.shape[index];
+    Sizes shape = x.shape;
+    shape[index] = size ? (size - 1) / block_size + 1 : 0;
+    if (values.shape != shape)
+      fail({"blocks of ", block_size, " need scales and zero points of shape ", shape, ", not ",
+            values.shape});
+    if (x.size() == 0 || shape[index] == 1) return values;
+    const Sizes before = shape.part(0, index + 1), after = shape.part(index + 1, x.rank());
+    const Tensor repeated =
+        reshape(run, values, before + Sizes{1} + after).broadcast(before + Sizes{block_size} + after);
+    shape[index] *= block_size;
+    return contiguous(run, repeated, shape).sliced(index, 0, size);
+  }
+};
+
+Tensor quantize(Run& run, const Tensor& x, const Tensor& scale, const Tensor& zero_point, Sharing sharing) {
   const Type type = zero_point.type;
   if (const auto whole = for_whole_tensor(scale, zero_point); whole && x.type == Type::f32)
     return convert(run, {x}, allocate_like(run, Role::result, type, {&x}), *whole);
@@ -32,21 +61,21 @@ Tensor quantize(Run& run, const Tensor& x, const Tensor& scale, const Tensor& ze
   };
   const double levels = std::exp2(8.0 * static_cast<double>(facts(type).size));
   const double lowest = facts(type).kind == 'i' ? -levels / 2 : 0, highest = lowest + levels - 1;
-  Tensor steps = with(Function::div, cast(run, Role::temporary, x, work), along_axis(run, scale, x, axis));
+  Tensor steps = with(Function::div, cast(run, Role::temporary, x, work), sharing.spread(run, scale, x));
   steps = with(Function::add, unary(run, Role::temporary, Function::round, steps),
-               along_axis(run, zero_point, x, axis));
+               sharing.spread(run, zero_point, x));
   steps = with(Function::max, steps, Tensor::scalar(Type::f64, &lowest));
   return cast(run, Role::result, with(Function::min, steps, Tensor::scalar(Type::f64, &highest)), type);
 }
 
 const Kind kQuantize("quantize", [](const Parameter& p) -> Work {
-  return [axis = p["axis"].integer(), zero = Tensor::scalar(p["to"].get<Type>(), &kZero)](Run& run) {
-    run.give(quantize(run, run.input(0), run.input(1), run.optional(2) ? run.input(2) : zero, axis));
+  return [sharing = Sharing::read(p), zero = Tensor::scalar(p["to"].get<Type>(), &kZero)](Run& run) {
+    run.give(quantize(run, run.input(0), run.input(1), run.optional(2) ? run.input(2) : zero, sharing));
   };
 });
 
 const Kind kDequantize("dequantize", [](const Parameter& p) -> Work {
-  return [axis = p["axis"].integer()](Run& run) {
+  return [sharing = Sharing::read(p)](Run& run) {
     const Tensor &x = run.input(0), &scale = run.input(1);
     const Tensor zero_point = run.optional(2) ? run.input(2) : Tensor::scalar(x.type, &kZero);
     if (zero_point.type != x.type)
@@ -55,8 +84,8 @@ const Kind kDequantize("dequantize", [](const Parameter& p) -> Work {
       return run.give(convert(run, {x, *whole}, allocate_like(run, Role::result, Type::f32, {&x})));
     const auto real = [&](const Tensor& values) { return cast(run, Role::temporary, values, Type::f32); };
     const Tensor steps =
-        binary(run, Role::temporary, Function::sub, real(x), real(along_axis(run, zero_point, x, axis)));
-    run.give(binary(run, Role::result, Function::mul, steps, real(along_axis(run, scale, x, axis))));
+        binary(run, Role::temporary, Function::sub, real(x), sharing.spread(run, real(zero_point), x));
+    run.give(binary(run, Role::result, Function::mul, steps, sharing.spread(run, real(scale), x)));
   };
 });
 
@@ -74,7 +103,7 @@ const Kind kQuantizeToRange("quantize_to_range", [](Run& run) {
     const float zero = std::rint(-low / *scale.as<float>());
     *zero_point.as<std::uint8_t>() = static_cast<std::uint8_t>(zero > 0 ? std::min(zero, 255.0f) : 0);
   });
-  run.give(quantize(run, x, scale, zero_point, 0));
+  run.give(quantize(run, x, scale, zero_point, {}));
   run.give(std::move(scale), 1);
   run.give(std::move(zero_point), 2);
 });
