@@ -1,17 +1,78 @@
 #include "program/resampling.h"
 
+#include <cmath>
+#include <numeric>
+
+#include "ops/tensor/resample.h"
+#include "ops/tensor/split.h"
+#include "program/arithmetic.h"
 #include "program/moves.h"
+#include "program/sampling.h"
 
 namespace uif::program {
 namespace {
 
-ops::tensor::ResizeAxis unchanged(const Run& run, int64_t size, bool blends) {
-  ops::tensor::ResizeAxis table = reserve_table(run, size, 1, blends);
-  ops::tensor::in_turn(0, size, [&](int64_t cell) {
-    table.sources.push_back(cell);
-    if (blends) table.weights.push_back(1);
+using ops::tensor::ResizeAxes;
+
+int64_t block_of(const Resampling& change) {
+  constexpr int64_t kTableEntries = 1 << 16;
+  return std::max<int64_t>(kTableEntries / change.taps, 1);
+}
+
+Resampling unchanged(int axis, int64_t size) {
+  return {axis, size, 1, [](int64_t first, int64_t count, int64_t* sources, double* weights) {
+            std::iota(sources, sources + count, first);
+            if (weights) std::fill_n(weights, count, 1.0);
+          }};
+}
+
+// Makes the tables of the axes from `index` on, a block at a time. `changes` has the image's last axes.
+void resize_in_blocks(const ops::View& x, const ops::View& out, const std::vector<Resampling>& changes,
+                      size_t index, bool blends, ResizeAxes& tables) {
+  if (index == changes.size())
+    return (blends ? ops::tensor::resize_weighted : ops::tensor::resize_nearest)(x, out, tables);
+  const Resampling& change = changes[index];
+  const size_t place = 3 - changes.size() + index;
+  ops::tensor::ResizeAxis& table = tables[place];
+  std::vector<double> weights;
+  for (int64_t first = 0; first < change.size; first += block_of(change)) {
+    const int64_t count = std::min(block_of(change), change.size - first);
+    table.taps = change.taps;
+    table.sources.resize(static_cast<size_t>(count * change.taps));
+    weights.resize(blends ? table.sources.size() : 0);
+    change.list(first, count, table.sources.data(), blends ? weights.data() : nullptr);
+    table.weights.resize(weights.size());
+    std::transform(weights.begin(), weights.end(), table.weights.begin(),
+                   [](double weight) { return static_cast<float>(weight); });
+    const ops::View block = out.slice(ops::kDepth + static_cast<int>(place), first, count);
+    resize_in_blocks(x, block, changes, index + 1, blends, tables);
+  }
+}
+
+// Of a float64 image with one spatial axis.
+void blend_precisely(const Tensor& x, const Tensor& out, const Resampling& change) {
+  ops::tensor::split(out.shape[0] * change.size, x.size() + out.size(), [&](int64_t first, int64_t end) {
+    Sampler<double> sampler(x, Combination::sum, out, first);
+    for (int64_t i = first; i < end; ++i) {
+      const auto [offsets, weights] = sampler.begin(change.taps);
+      change.list(i % change.size, 1, offsets, weights);
+      for (int64_t tap = 0; tap < change.taps; ++tap)
+        offsets[tap] = i / change.size * x.strides[0] + offsets[tap] * x.strides[2];
+      sampler.finish(change.taps);
+    }
+    sampler.flush();
   });
-  return table;
+}
+
+Tensor nearest_integers(Run& run, const Tensor& x, Type type) {
+  if (is_byte(type)) return convert(run, {x}, allocate_like(run, Role::result, type, {&x}));
+  const bool is_signed = facts(type).kind == 'i';
+  const double end = std::ldexp(1.0, static_cast<int>(8 * facts(type).size) - is_signed);
+  const double lowest = is_signed ? -end : 0, highest = std::nextafter(end, 0.0);
+  Tensor whole = unary(run, Role::temporary, Function::round, x);
+  whole = binary(run, Role::temporary, Function::max, whole, Tensor::scalar(Type::f64, &lowest));
+  whole = binary(run, Role::temporary, Function::min, whole, Tensor::scalar(Type::f64, &highest));
+  return cast(run, Role::result, whole, type);
 }
 
 Tensor resample_image(Run& run, Role role, const Tensor& x, const std::vector<Resampling>& axes,
@@ -21,37 +82,31 @@ Tensor resample_image(Run& run, Role role, const Tensor& x, const std::vector<Re
   const Tensor source = channels_last(run, x);
   Tensor out = run.allocate(role, x.type, shape, channels_last_order(x.rank()));
   run.launch("", [&] {
-    ops::tensor::ResizeAxes tables;
-    for (int axis = 2; axis < x.rank(); ++axis) {
-      const auto change =
-          std::find_if(axes.begin(), axes.end(), [&](const Resampling& each) { return each.axis == axis; });
-      tables[3 - x.rank() + axis] =
-          change == axes.end() ? unchanged(run, x.shape[axis], blends) : change->table();
-    }
-    (blends ? ops::tensor::resize_weighted : ops::tensor::resize_nearest)(source.image(), out.image(),
-                                                                          tables);
+    if (blends && x.type == Type::f64) return blend_precisely(source, out, axes[0]);
+    std::vector<Resampling> changes;
+    for (int axis = 2; axis < x.rank(); ++axis) changes.push_back(unchanged(axis, x.shape[axis]));
+    for (const Resampling& each : axes) changes[static_cast<size_t>(each.axis - 2)] = each;
+    ResizeAxes tables;
+    resize_in_blocks(source.image(), out.image(), changes, 0, blends, tables);
   });
   return out;
 }
 
 }  // namespace
 
-ops::tensor::ResizeAxis reserve_table(const Run& run, int64_t size, int64_t taps, bool blends) {
-  run.check_size(Type::i32, {size, taps, blends ? 3 : 2});  // A source takes two words, and a weight one.
-  ops::tensor::ResizeAxis table{taps, {}, {}};
-  table.sources.reserve(static_cast<size_t>(size * taps));
-  if (blends) table.weights.reserve(static_cast<size_t>(size * taps));
-  return table;
-}
-
 Tensor resample(Run& run, const Tensor& x, const std::vector<Resampling>& axes, bool blends) {
   if (axes.empty()) return x;
-  if (blends) require_type(x, Type::f32);
-  bool is_image = x.rank() <= 5;
+  if (blends && x.type != Type::f32 && x.type != Type::f64) {
+    if (!is_whole(x.type)) fail({"it cannot blend values of ", x.type}, Failure::of_types);
+    const Tensor reals = cast(run, Role::temporary, x, is_byte(x.type) ? Type::f32 : Type::f64);
+    return nearest_integers(run, resample(run, reals, axes, blends), x.type);
+  }
+  bool is_image = x.rank() <= 5 && !(blends && x.type == Type::f64);
   Sizes shape = x.shape;
   for (const Resampling& each : axes) {
     if (x.shape[each.axis] == 0 && each.size > 0)
       fail({"axis ", each.axis, " is empty: it has nothing to repeat"});
+    if (each.size > 0) run.check_size(Type::i64, {each.taps, 3});  // the table of one cell
     is_image &= each.axis >= 2;
     shape[each.axis] = each.size;
   }
@@ -64,7 +119,7 @@ Tensor resample(Run& run, const Tensor& x, const std::vector<Resampling>& axes, 
     const Tensor rows =
         contiguous(run, result, {product_of(before), result.shape[each.axis], product_of(after)});
     const Tensor image = resample_image(run, Role::temporary, rows.transposed({0, 2, 1}),
-                                        {{2, each.size, each.table}}, blends);
+                                        {{2, each.size, each.taps, each.list}}, blends);
     result = reshape(run, image.transposed({0, 2, 1}), before + Sizes{each.size} + after);
   }
   return result;

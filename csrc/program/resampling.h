@@ -1,23 +1,19 @@
-// Resizing and the modes of padding that repeat data: each output cell blends a few input cells of its axis.
+// Resizing, axis by axis: each output cell copies one input cell of its axis, or blends a few.
 #pragma once
 
-#include "ops/tensor/plain.h"
-#include "ops/tensor/resample.h"
 #include "program/run.h"
 
 namespace uif::program {
 
 struct Resampling {
   int axis;
-  int64_t size;
-  // Called only if the step computes. A table without weights makes plain copies, of any type.
-  std::function<ops::tensor::ResizeAxis()> table;
+  int64_t size, taps;
+  // Lists the taps of `count` cells from `first` on. It is called only if the step computes, and for a block
+  // of cells at a time. Without blending there is one tap, and `weights` is null.
+  std::function<void(int64_t first, int64_t count, int64_t* sources, double* weights)> list;
 };
 
-// An empty table with room for `taps` entries for each of `size` cells. It can be far larger than the result.
-ops::tensor::ResizeAxis reserve_table(const Run& run, int64_t size, int64_t taps, bool blends);
-
-// The axes are distinct. With `blends`, every table has weights.
+// The axes are distinct. A blend of integers is rounded to the nearest, and saturates.
 Tensor resample(Run& run, const Tensor& x, const std::vector<Resampling>& axes, bool blends);
 
 }  // namespace uif::program

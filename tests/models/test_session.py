@@ -194,7 +194,7 @@ def test_a_wrong_feed(session, names, feed, error, message):
 def test_everything_unsupported_is_named_at_once():
     body = """
         a = Dot(x) b = Dot(a) c = com.example.Relu(b) d, i = MaxPool<kernel_shape=[1]>(c)
-        e = Resize<coordinate_transformation_mode="tf_crop_and_resize">(d, , s) f = Relu<slope=2>(e)
+        e = Resize<coordinate_transformation_mode="crop">(d, , s) f = Relu<slope=2>(e)
         j = LpNormalization<p=3>(f) h = Cast<to=14>(i)
         k = Layer(j) y = Softmax<flatten=1>(k)"""
     with pytest.raises(UnsupportedModelError) as caught:
@@ -202,8 +202,7 @@ def test_everything_unsupported_is_named_at_once():
     assert str(caught.value).splitlines()[1:] == [
         "  operator Dot (2 times)",
         "  operator com.example.Relu",
-        "  MaxPool with the output Indices",
-        "  Resize with coordinate_transformation_mode='tf_crop_and_resize'",
+        "  Resize with coordinate_transformation_mode='crop'",
         "  Relu with the attribute slope",
         "  LpNormalization with p=3",
         "  type complex64",
@@ -257,8 +256,8 @@ def with_dims(dims):
         (fixed("y = Slice(x, s, e)", s=[0, 0], e=[1]), r"ends=\[1\].* equally long"),
         (fixed("d = Cast<to=7>(s) e = Tanh(d) y = CastLike(e, x)", s=(2,)), r"^Tanh node 'e', given int64"),
         (
-            model("(uint8[N,3,H,W] x) => (uint8[] y)", 'y = Resize<mode="linear">(x, , s)', s=[1, 1, 2.0, 2]),
-            "needs float32, not uint8",
+            model("(bool[N,3,H,W] x) => (bool[] y)", 'y = Resize<mode="linear">(x, , s)', s=[1, 1, 2.0, 2]),
+            "cannot blend values of bool",
         ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

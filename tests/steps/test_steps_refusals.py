@@ -66,7 +66,8 @@ def test_a_bad_step_is_refused(message):
 def test_tables_and_live_tensors_count_against_the_machine_s_memory(monkeypatch):
     monkeypatch.setattr(binding, "memory_size", lambda: 10**6)
     with pytest.raises(ValueError, match=r"needs 0\.0048 GB"):
-        run_step("resize", ROW, None, [10**5], **RESIZE)
+        run_step("resize", floats(50_000), None, [1], antialias=True, **RESIZE)
+    assert run_step("resize", ROW, None, [10**5], **RESIZE).size == 10**5
     ranges = [step("range", 0, 50_000, 1) for _ in range(3)]
     assert bind(ranges).run(())[0][-1] == 49_999
     with pytest.raises(ValueError, match=r"needs 0\.0012 GB at once"):

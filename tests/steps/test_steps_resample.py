@@ -114,7 +114,7 @@ def test_resize(run, rng, mode, dtype):
         for axis in range(2, x.ndim):
             old, new = x.shape[axis], sizes[axis]
             places = np.arange(new, dtype=np.float32) / np.float32(new / old)
-            places = np.floor(places) if mode == "nearest" else places
+            places = np.arange(new) * old // new if mode == "nearest" else places
             expected = np.apply_along_axis(
                 functools.partial(np.interp, places, np.arange(old)), axis, expected
             )

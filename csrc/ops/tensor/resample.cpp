@@ -42,12 +42,7 @@ void for_each_run(const View& x, const View& out, const MakeBody& make_body) {
   });
 }
 
-// One axis of a pooling window.
-struct Span {
-  int64_t first;    // the first position that is inside the input
-  int64_t taps;     // how many are
-  int64_t counted;  // what an average divides by
-};
+using Span = Pooling::Span;
 
 class Pooler {
  public:
@@ -95,14 +90,7 @@ class Pooler {
   static constexpr int64_t kManyTaps = 256, kUncheckedTaps = 1 << 21;
 
   Span span(int axis, int64_t position) const {
-    const int64_t size = x_.shape[kDepth + axis], dilation = pooling_.dilations[axis];
-    const int64_t origin = position * pooling_.strides[axis] - pooling_.before[axis];
-    const auto taps_before = [&](int64_t limit) {
-      return std::min(pooling_.kernel[axis], pieces(std::max<int64_t>(limit - origin, 0), dilation));
-    };
-    const int64_t skipped = taps_before(0), taps = taps_before(size) - skipped;
-    return {taps ? origin + skipped * dilation : 0, taps,
-            pooling_.count_padding ? taps_before(size + pooling_.after[axis]) : taps};
+    return pooling_.span(axis, x_.shape[kDepth + axis], position);
   }
 
   int64_t end_of_whole_windows() const {
@@ -160,6 +148,7 @@ class Blender {
     weighted_sum_({corner, x_.strides[kWidth], offsets_.data(), weights_.data(), 0, depth.taps * height.taps,
                    dense ? 1 : columns, dense ? columns * channels : channels, blended, pixel, 0, 1});
 
+    if (channels == 1) return blend_values(run, reinterpret_cast<const float*>(blended), *lowest);
     offsets_.resize((run.end - run.first) * width.taps);
     for (size_t i = 0; i < offsets_.size(); ++i)
       offsets_[i] = (width.sources[run.first * width.taps + i] - *lowest) * pixel;
@@ -168,6 +157,24 @@ class Blender {
   }
 
  private:
+  // The kernel would use one lane of each vector. `row` starts at the column `lowest`.
+  void blend_values(const Run& run, const float* row, int64_t lowest) const {
+    const int64_t taps = axes_[2].taps, step = out_.strides[kWidth];
+    const int64_t* sources = &axes_[2].sources[run.first * taps];
+    const float* weights = &axes_[2].weights[run.first * taps];
+    byte* target = run.start(out_);
+    for (int64_t left = run.end - run.first; left > 0;
+         --left, sources += taps, weights += taps, target += step) {
+      float sum = row[sources[0] - lowest] * weights[0];
+      if (taps == 2) {
+        sum += row[sources[1] - lowest] * weights[1];
+      } else {
+        for (int64_t tap = 1; tap < taps; ++tap) sum += row[sources[tap] - lowest] * weights[tap];
+      }
+      *reinterpret_cast<float*>(target) = sum;
+    }
+  }
+
   kernels::Combine weighted_sum_;
   const View &x_, &out_;
   const ResizeAxes& axes_;
@@ -176,6 +183,18 @@ class Blender {
 };
 
 }  // namespace
+
+Span Pooling::span(int axis, int64_t size, int64_t position) const {
+  const int64_t dilation = dilations[axis], origin = position * strides[axis] - before[axis];
+  const auto taps_before = [&](int64_t limit) {
+    return std::min(kernel[axis], pieces(std::max<int64_t>(limit - origin, 0), dilation));
+  };
+  const int64_t skipped = taps_before(0), taps = taps_before(size) - skipped;
+  return {taps ? origin + skipped * dilation : 0, taps,
+          sums            ? 1
+          : count_padding ? taps_before(size + after[axis])
+                          : taps};
+}
 
 void pool(const View& x, const View& out, const Pooling& pooling) {
   const kernels::KernelTable& table = runtime::active_kernels();
@@ -192,11 +211,15 @@ void resize_nearest(const View& x, const View& out, const ResizeAxes& axes) {
     const byte* row = x.data + run.image * x.strides[kBatch] +
                       axes[0].sources[run.depth] * x.strides[kDepth] +
                       axes[1].sources[run.height] * x.strides[kHeight];
-    byte* const target = run.start(out);
-    for (int64_t column = run.first; column < run.end; ++column) {
-      std::memcpy(target + (column - run.first) * out.strides[kWidth],
-                  row + axes[2].sources[column] * x.strides[kWidth], x.shape[kChannel] * size_of(x.type));
-    }
+    const auto copy_pixels = [row, run, target = run.start(out), sources = axes[2].sources.data(),
+                              step = out.strides[kWidth], stride = x.strides[kWidth]](auto bytes) {
+      for (int64_t column = run.first; column < run.end; ++column)
+        std::memcpy(target + (column - run.first) * step, row + sources[column] * stride, bytes);
+    };
+    const auto bytes = static_cast<size_t>(x.shape[kChannel] * size_of(x.type));
+    if (bytes == 4) return copy_pixels(std::integral_constant<size_t, 4>());
+    if (bytes == 12) return copy_pixels(std::integral_constant<size_t, 12>());
+    copy_pixels(bytes);
   };
   for_each_run(x, out, [&] { return copy_run; });
 }

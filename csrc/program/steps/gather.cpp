@@ -47,7 +47,7 @@ const Kind kGather("gather", [](const Parameter& p) -> Work {
 });
 
 const Kind kGatherAt("gather_at", [](const Parameter& p) -> Work {
-  return [batch_axes = p["batch_axes"].integer()](Run& run) {
+  return [batch_axes = p["batch_axes"] ? p["batch_axes"].integer() : 0](Run& run) {
     const Tensor &x = run.input(0), &indices = run.input(1);
     if (batch_axes < 0 || batch_axes >= std::min(x.rank(), indices.rank()))
       fail({"batch_dims=", batch_axes, " must be from 0 to less than the rank of each input"});

@@ -1,39 +1,62 @@
 #include "program/kinds.h"
 #include "program/moves.h"
-#include "program/resampling.h"
 
 namespace uif::program {
 namespace {
 
 enum class Mode { constant, reflect, edge, wrap };
 
-ops::tensor::ResizeAxis sources(const Run& run, Mode mode, int64_t size, int64_t before, int64_t length) {
-  const int64_t period = mode == Mode::wrap ? size : std::max<int64_t>(2 * size - 2, 1);
-  ops::tensor::ResizeAxis table = reserve_table(run, length, 1, false);
-  ops::tensor::in_turn(-before, length - before, [&](int64_t place) {
-    int64_t source = std::clamp<int64_t>(place, 0, size - 1);
-    if (source != place && mode != Mode::edge) source = (place % period + period) % period;
-    table.sources.push_back(source < size ? source : period - source);
-  });
-  return table;
+// Fills the cells before the `size` that are at the end of `line`, or the mirror image of that if `line` is
+// reversed. Each copy takes whole periods of what is filled by then, so a wide border needs few.
+void repeat_before(Run& run, Mode mode, const Tensor& line, int axis, int64_t size) {
+  const int64_t length = line.shape[axis], period = mode == Mode::wrap ? size : size - 1;
+  for (int64_t gap = length - size, count; gap > 0; gap -= count) {
+    if (mode == Mode::edge || size == 1) {
+      copy(run, line.sliced(axis, gap, 1), line.sliced(axis, 0, count = gap));
+      continue;
+    }
+    const int64_t span = (length - gap - (size - period)) / period * period;
+    count = std::min(gap, span);
+    const Tensor source = mode == Mode::wrap ? line.sliced(axis, gap + span - count, count)
+                                             : line.sliced(axis, gap + count, count, -1);
+    copy(run, source, line.sliced(axis, gap - count, count));
+  }
 }
 
-Tensor surround(Run& run, const Tensor& x, const Sizes& shape, const Sizes& before, const Tensor& fill) {
-  Tensor out = run.allocate(Role::result, x.type, shape, x.order()), inside = out;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    if (shape[axis] == x.shape[axis]) continue;
-    const int64_t end = before[axis] + x.shape[axis];
-    copy(run, fill, inside.sliced(axis, 0, before[axis]));
-    copy(run, fill, inside.sliced(axis, end, shape[axis] - end));
-    inside = inside.sliced(axis, before[axis], x.shape[axis]);
+Tensor surround(Run& run, Role role, Mode mode, const Tensor& x, const Sizes& shape, const Sizes& before) {
+  const Tensor out = run.allocate(role, x.type, shape, x.order());
+  // The result, cut down to the input on the axes before `end`.
+  const auto inside = [&](int end) {
+    Tensor part = out;
+    for (int axis = 0; axis < end; ++axis) part = part.sliced(axis, before[axis], x.shape[axis]);
+    return part;
+  };
+  constexpr int64_t kZero = 0;
+  const bool has_fill = mode == Mode::constant && run.optional(2);
+  const Tensor fill = has_fill ? reshape(run, run.input(2), {}) : Tensor::scalar(x.type, &kZero);
+  copy(run, x, inside(x.rank()));
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    const int64_t size = x.shape[axis], end = before[axis] + size, rest = shape[axis] - before[axis];
+    if (shape[axis] == size) continue;
+    const Tensor line = inside(axis);
+    if (mode == Mode::constant) {
+      copy(run, fill, line.sliced(axis, 0, before[axis]));
+      copy(run, fill, line.sliced(axis, end, shape[axis] - end));
+    } else if (size == 0) {
+      fail({"axis ", axis, " is empty: it has nothing to repeat"});
+    } else {
+      repeat_before(run, mode, line.sliced(axis, 0, end), axis, size);
+      repeat_before(run, mode, line.sliced(axis, shape[axis] - 1, rest, -1), axis, size);
+    }
   }
-  copy(run, x, inside);
   return out;
 }
 
+// A negative pad crops. Wrapping repeats only what is left, but a reflection or an edge may come from cells
+// that are cropped, as in PyTorch. Those are then kept until the border is made.
 const Kind kPad("pad", [](const Parameter& p) -> Work {
   return [mode = p["mode"].choice<Mode>({"constant", "reflect", "edge", "wrap"})](Run& run) {
-    constexpr int64_t kFar = int64_t{1} << 60, kZero = 0;
+    constexpr int64_t kFar = int64_t{1} << 60;
     Tensor x = run.input(0);
     const Sizes pads = read_integers(run.input(1));
     const Sizes axes = run.optional(3) ? read_integers(run.input(3)) : plain_order(x.rank());
@@ -47,18 +70,26 @@ const Kind kPad("pad", [](const Parameter& p) -> Work {
     for (int axis = 0; axis < x.rank(); ++axis) shape[axis] += before[axis] + after[axis];
     run.check_size(x.type, shape);
 
-    std::vector<Resampling> padded;
-    for (int axis = 0; axis < x.rank(); ++axis) {  // A negative pad crops.
-      const int64_t first = std::clamp<int64_t>(-before[axis], 0, x.shape[axis]), length = shape[axis];
-      const int64_t size = std::max<int64_t>(x.shape[axis] - first + std::min<int64_t>(after[axis], 0), 0);
-      const int64_t border = before[axis] = std::clamp<int64_t>(before[axis], 0, length - size);
-      x = x.sliced(axis, first, size);
-      if (length > size)
-        padded.push_back({axis, length, [=, &run] { return sources(run, mode, size, border, length); }});
+    if (shape.contains(0)) return run.give(run.allocate(Role::result, x.type, shape));
+
+    Sizes padded = shape, late(x.rank());  // `late` is cropped from the start afterwards.
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      const int64_t border = std::max(before[axis], after[axis]), size = x.shape[axis];
+      const int64_t needed = mode == Mode::edge ? 1 : mode == Mode::reflect ? border + 1 : 0;
+      const int64_t spare = border > 0 ? std::max<int64_t>(size - needed, 0) : size;
+      const int64_t front = std::clamp<int64_t>(-before[axis], 0, spare);
+      const int64_t back = std::clamp<int64_t>(-after[axis], 0, spare);
+      x = x.sliced(axis, front, size - front - back);
+      if (needed > 0 && border > 0) {
+        late[axis] = std::max<int64_t>(-before[axis] - front, 0);
+        padded[axis] = x.shape[axis] + std::max<int64_t>(before[axis], 0) + std::max<int64_t>(after[axis], 0);
+      }
+      before[axis] = std::clamp<int64_t>(before[axis], 0, padded[axis] - x.shape[axis]);
     }
-    if (mode != Mode::constant || padded.empty()) return run.give(resample(run, x, padded, false));
-    const Tensor fill = run.optional(2) ? reshape(run, run.input(2), {}) : Tensor::scalar(x.type, &kZero);
-    run.give(surround(run, x, shape, before, fill));
+    if (padded != x.shape)
+      x = surround(run, padded == shape ? Role::result : Role::temporary, mode, x, padded, before);
+    for (int axis = 0; axis < x.rank(); ++axis) x = x.sliced(axis, late[axis], shape[axis]);
+    run.give(std::move(x));
   };
 });
 

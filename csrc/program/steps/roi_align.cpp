@@ -1,4 +1,6 @@
 // Pools each region of an image into bins, each of which is sampled bilinearly on a grid of its own.
+// With "whole_cells" a bin is instead the maximum of the pixels it touches, and a region starts with its
+// image.
 #include <cmath>
 
 #include "program/arithmetic.h"
@@ -27,17 +29,24 @@ class RoiAlign {
         samples_(p["samples"].integer()),
         scale_(p["scale"].real()),
         half_pixel_(p["half_pixel"].flag()),
+        whole_cells_(p["whole_cells"].flag()),
         combination_(p["is_max"].flag() ? Combination::largest : Combination::sum) {}
 
   void operator()(Run& run) const {
     const Tensor& x = run.input(0);
     if (!is_real(x.type)) fail({"this operator needs floats, not ", x.type}, Failure::of_types);
     require_same_type(x, run.input(1));
-    if (x.rank() != 4 || run.input(2).rank() != 1 || run.input(1).shape != run.input(2).shape + Sizes{4})
-      fail({"expected images of four axes, regions of shape (count, 4) and indices of shape (count,)"});
+    const Tensor& given = run.input(1);
+    if (x.rank() != 4 || given.rank() != 2 || given.shape[1] != 4 + whole_cells_)
+      fail({"expected images of four axes, and regions of shape (count, ", 4 + whole_cells_, ")"});
+    if (!whole_cells_ && run.input(2).shape != Sizes{given.shape[0]})
+      fail({"regions of shape ", given.shape, " need ", given.shape[0], " batch indices"});
     const Tensor image = sampled_image(run, x, combination_);
-    const Tensor regions = contiguous(run, cast(run, Role::temporary, run.input(1), image.type));
-    const Tensor owners = contiguous(run, wide_indices(run, run.input(2)));
+    const Tensor regions =
+        contiguous(run, cast(run, Role::temporary, given.sliced(1, whole_cells_, 4), image.type));
+    const Tensor owners =
+        contiguous(run, whole_cells_ ? cast(run, Role::temporary, given.sliced(1, 0, 1), Type::i64)
+                                     : wide_indices(run, run.input(2)));
     const Tensor out = run.allocate(Role::dense_result, image.type,
                                     {owners.size(), x.shape[1], bins_[0], bins_[1]}, channels_last_order(4));
     if (out.size() > 0 && x.size() == 0) fail({"the input is empty, so it has nothing to sample"});
@@ -54,9 +63,24 @@ class RoiAlign {
   }
 
  private:
+  template <class T>
+  void list_cells(const T* region, int axis, int64_t bin, int64_t size, std::vector<Tap<T>>& taps) const {
+    const auto edge = [&](int place) { return std::round(region[place] * static_cast<T>(scale_)); };
+    const T start = edge(1 - axis),
+            length = std::max<T>(edge(3 - axis) - start + 1, 1) / static_cast<T>(bins_[axis]);
+    const auto inside = [&](T x) {
+      return x > 0 ? std::min(static_cast<int64_t>(std::min(x, T(0x1p62))), size) : 0;
+    };
+    taps.clear();
+    in_turn(inside(start + std::floor(static_cast<T>(bin) * length)),
+            inside(start + std::ceil(static_cast<T>(bin + 1) * length)),
+            [&](int64_t cell) { taps.push_back({cell, 1}); });
+  }
+
   // The taps of one bin on one axis. In an average, those of one cell are joined.
   template <class T>
   void list_taps(const T* region, int axis, int64_t bin, int64_t size, std::vector<Tap<T>>& taps) const {
+    if (whole_cells_) return list_cells(region, axis, bin, size, taps);
     const auto edge = [&](int place) {
       return region[place] * static_cast<T>(scale_) - T(half_pixel_ ? 0.5 : 0);
     };
@@ -127,7 +151,7 @@ class RoiAlign {
 
   int64_t bins_[2], samples_;
   double scale_;
-  bool half_pixel_;
+  bool half_pixel_, whole_cells_;
   Combination combination_;
 };
 

@@ -12,6 +12,7 @@ using ops::tensor::in_turn;
 enum class Update { replace, add, mul, max, min };
 
 Update read_update(const Parameter& p) {
+  if (!p["reduction"]) return Update::replace;
   return p["reduction"].choice<Update>({"none", "add", "mul", "max", "min"});
 }
 

@@ -11,7 +11,7 @@ from ..._spec.encoding import Encoding
 from ..._spec.types import FLOAT32, UINT8, Array, is_8bit
 from ..builder import Builder
 from ..graph import Node, Value, Work
-from ..operators.movement import pad_fill
+from ..operators.movement import only_selects, pad_fill
 from ..patterns import Named, Op
 from ..rewriting import source_of
 from .passes import PREPARE
@@ -111,7 +111,7 @@ def _moved(add: Builder, value: Value, target: Encoding) -> Value | None:
         if pad_fill(node) != 0:
             return None
         rest = [rest[0], Value.of(np.array(target.zero_point, target.dtype)), node.input(3)]  # its zero
-    elif node.op not in _SELECTING and (node.op != "Resize" or node.parameters["mode"] != "nearest"):
+    elif node.op not in _SELECTING and (node.op != "Resize" or not only_selects(node)):
         return None
     return add.variant(node, _like(value, target), [_requantized(add, node.operand(0), target), *rest])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..._spec.types import INT64
 from ..graph import Value, Work
 from ..registry import operator
@@ -61,21 +63,29 @@ def roi_align(
     spatial_scale: float = 1.0,
     coordinate_transformation_mode: str = "half_pixel",
 ) -> Work:
-    if min(output_height, output_width) < 1 or sampling_ratio < 0:
-        given = f"{output_height}x{output_width} and sampling_ratio={sampling_ratio}"
-        raise ValueError(f"it needs a positive output size and no negative ratio, not {given}")
+    if sampling_ratio < 0:
+        raise ValueError(f"sampling_ratio={sampling_ratio} is negative")
+    half_pixel = coordinate_transformation_mode == "half_pixel"
+    options = {"is_max": mode == "max", "samples": sampling_ratio, "half_pixel": half_pixel}
+    return _pool_regions(x, rois, (output_height, output_width), spatial_scale, options)
+
+
+@operator("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Work:
+    return _pool_regions(
+        x, rois, pooled_shape, spatial_scale, {"is_max": True, "samples": 0, "whole_cells": True}
+    )
+
+
+def _pool_regions(x: Value, rois: Value, bins: Sequence[int], scale: float, options: dict[str, int]) -> Work:
+    if len(bins) != 2 or min(bins) < 1:
+        raise ValueError(f"the size of a result must be two positive numbers, not {list(bins)}")
 
     def result() -> Sizes:
         if x.rank != 4 or rois.rank != 2:
             raise Unknown
-        return rois.sizes[0], x.sizes[1], output_height, output_width
+        return rois.sizes[0], x.sizes[1], *bins
 
-    parameters = {
-        "is_max": mode == "max",
-        "height": output_height,
-        "width": output_width,
-        "samples": sampling_ratio,
-        "scale": spatial_scale,
-        "half_pixel": coordinate_transformation_mode == "half_pixel",
-    }
-    return Work("roi_align", x.dtype, result, parameters)
+    return Work(
+        "roi_align", x.dtype, result, {"height": bins[0], "width": bins[1], "scale": scale, **options}
+    )

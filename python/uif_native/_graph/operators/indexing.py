@@ -75,7 +75,7 @@ def _pick_slices(x: Array, indices: Array) -> Array:
 def _pick_elements(x: Array, indices: Array, axis: int) -> Array:
     if indices.ndim != x.ndim:
         raise ValueError(f"indices of shape {indices.shape} must have {x.ndim} axes, as the data has")
-    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = indices
     return np.asarray(x[tuple(coordinates)])
 

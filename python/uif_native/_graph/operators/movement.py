@@ -14,7 +14,7 @@ from .shapes import as_sizes
 _BLOCK_MODES = {"mode": ("DCR", "CRD")}
 _COORDINATES = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
-    *("tf_half_pixel_for_nn", "align_corners", "asymmetric"),
+    *("tf_half_pixel_for_nn", "align_corners", "asymmetric", "tf_crop_and_resize"),
 )
 
 
@@ -128,7 +128,7 @@ def _scaled(size: Size, scale: float) -> Size:
 )
 def resize(
     x: Value,
-    roi: Value | None = None,  # This and `extrapolation_value` serve only a mode that is refused.
+    roi: Value | None = None,
     scales: Value | None = None,
     sizes: Value | None = None,
     *,
@@ -158,8 +158,16 @@ def resize(
         "rounding": nearest_mode,
         "policy": keep_aspect_ratio_policy,
         "axes": axes,
+        "outside": extrapolation_value,
         "cubic_a": cubic_coeff_a,
         "inside_only": exclude_outside,
         "antialias": antialias,
     }
-    return Work("resize", x.dtype, result, parameters, reads=[0, 2, 3])
+    crops = coordinate_transformation_mode == "tf_crop_and_resize"
+    return Work("resize", x.dtype, result, parameters, reads=[0, 2, 3, 1] if crops else [0, 2, 3])
+
+
+def only_selects(resize: Node) -> bool:
+    """Whether each element of a Resize's result is one of its input's."""
+    mode, coordinates = (str(resize.parameters[name]) for name in ("mode", "coordinates"))
+    return mode == "nearest" and coordinates != "tf_crop_and_resize"

@@ -27,7 +27,6 @@ def _draw(
 ) -> Work:
     if dtype.kind != "f":
         raise ValueError(f"it draws floats, not {dtype}: set its dtype")
-    dtype = FLOAT32 if dtype.itemsize < 4 else dtype
     given = None if isinstance(like, Value) else tuple(like)
     if given and min(given) < 0:
         raise ValueError(f"shape={list(given)} has a negative size")
@@ -76,9 +75,8 @@ def random_uniform_like(
 
 @expansion("Bernoulli")
 def bernoulli(add: Builder, x: Value, *, dtype: DType | None = None, seed: float | None = None) -> Value:
-    to = x.dtype if dtype is None else dtype
     hits = add("Less", add("RandomUniformLike", x, seed=seed), x)
-    return add("Cast", hits, to=FLOAT32 if to.kind == "f" and to.itemsize < 4 else to)
+    return add("Cast", hits, to=x.dtype if dtype is None else dtype)
 
 
 @operator("Multinomial")

@@ -23,10 +23,11 @@ def read_window(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     auto_pad: str = "NOTSET",
+    most_axes: int = 3,
 ) -> Window:
     """Without a kernel, which weights that are fed may leave open, what is not given stays empty."""
     rank = len(kernel_shape) or len(strides) or len(dilations) or len(pads) // 2
-    if rank > 3:
+    if rank > most_axes:
         raise ValueError(f"a kernel of {rank} axes is not 1-D, 2-D or 3-D")
     strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
     for name, values in (("kernel_shape", kernel_shape), ("strides", strides), ("dilations", dilations)):

@@ -1,0 +1,117 @@
+"""Random cases of the steps that index, rank, sample and draw."""
+
+import numpy as np
+
+from .random_steps import FLOAT32, NUMBERS, Case, any_array, any_axis, any_shape, flag, maker, pick
+from .support import scattered
+
+
+def element_indices(rng, x, axis, length):
+    """Distinct along the axis."""
+    order = rng.random(x.shape).argsort(axis)
+    return (order.take(range(length), axis) - pick(rng, [0, x.shape[axis]])).astype(pick(rng, ["i4", "i8"]))
+
+
+@maker
+def make_gather_elements(rng):
+    x = any_array(rng, 1)
+    axis = any_axis(rng, x)
+    indices = element_indices(rng, x, axis, rng.integers(x.shape[axis] + 1))
+    return Case([x, indices], {"axis": axis}, np.take_along_axis(x, indices, axis))
+
+
+@maker
+def make_scatter_elements(rng):
+    x = any_array(rng, 1, NUMBERS)
+    axis, expected = any_axis(rng, x), x.copy()
+    indices = element_indices(rng, x, axis, rng.integers(x.shape[axis] + 1))
+    name, function = pick(rng, [("none", lambda a, b: b), ("add", np.add), ("min", np.minimum)])
+    updates = scattered(rng, indices.shape, x.dtype)
+    np.put_along_axis(expected, indices, function(np.take_along_axis(x, indices, axis), updates), axis)
+    return Case([x, indices, updates], {"axis": axis, "reduction": name}, expected)
+
+
+@maker
+def make_non_zero(rng):
+    x = any_array(rng, 1)
+    return Case([x], {}, np.array(np.nonzero(x), np.int64))
+
+
+@maker
+def make_triangle(rng):
+    x, k, upper = any_array(rng, 2), rng.integers(-4, 5), flag(rng)
+    return Case([x, k], {"upper": upper}, (np.triu if upper else np.tril)(x, k))
+
+
+@maker
+def make_accumulate(rng):
+    x = any_array(rng, 1, NUMBERS)
+    axis, reverse = any_axis(rng, x), flag(rng)
+    turn = (lambda a: np.flip(a, axis)) if reverse else np.asarray
+    return Case([x, axis], {"reverse": reverse}, turn(turn(x).cumsum(axis, x.dtype)))
+
+
+@maker
+def make_top_k(rng):
+    x = any_array(rng, 1, NUMBERS)
+    axis, largest = any_axis(rng, x), flag(rng)
+    k, ordered = rng.integers(x.shape[axis] + 1), np.sort(x, axis)
+    expected = (np.flip(ordered, axis) if largest else ordered).take(np.arange(k), axis)
+    return Case([x, [k]], {"axis": axis, "largest": largest}, expected)
+
+
+@maker
+def make_suppress(rng):
+    """The boxes of an image are all the same, so the best of each class stays."""
+    batch, classes, count = rng.integers(1, 4, 3)
+    boxes, scores = (
+        np.broadcast_to(np.float32([0, 0, 2, 3]), (batch, count, 4)),
+        scattered(rng, (batch, classes, count)),
+    )
+    expected = [[*place, scores[place].argmax()] for place in np.ndindex(batch, classes)]
+    return Case([boxes, scores, 5, np.float32(0.5)], {"is_centred": flag(rng)}, np.array(expected, np.int64))
+
+
+@maker
+def make_grid_sample(rng):
+    """At the centres of the cells."""
+    x = any_array(rng, 3, ["f4", "f8"], empty=False)
+    x = x[(..., *[0] * max(x.ndim - 5, 0))]
+    centres = np.meshgrid(*((2 * np.arange(n) + 1) / n - 1 for n in x.shape[2:]), indexing="ij")
+    grid = np.broadcast_to(np.stack(centres[::-1], -1), (len(x), *x.shape[2:], x.ndim - 2)).astype(x.dtype)
+    mode, padding = pick(rng, ["nearest", "linear", "cubic"]), pick(rng, ["zeros", "border", "reflection"])
+    return Case([x, grid], {"mode": mode, "padding": padding, "corners": False}, x)
+
+
+@maker
+def make_roi_align(rng):
+    """A bin for each pixel."""
+    x = scattered(rng, rng.integers(1, 6, 4), pick(rng, ["f4", "f8"]))
+    (height, width), owners, whole = x.shape[2:], rng.integers(len(x), size=rng.integers(4)), flag(rng)
+    regions = np.array([[n, 0, 0, width - whole, height - whole] for n in owners], x.dtype).reshape(-1, 5)
+    options = {"height": height, "width": width, "samples": 0, "scale": 1.0, "half_pixel": True}
+    inputs = [x, regions] if whole else [x, regions[:, 1:], owners]
+    return Case(inputs, {**options, "is_max": whole, "whole_cells": whole}, x[owners])
+
+
+@maker
+def make_random(rng):
+    """With no spread."""
+    shape, is_normal = any_shape(rng), flag(rng)
+    options = {
+        "dtype": FLOAT32,
+        "seed": 1,
+        "first": 3.0,
+        "second": 0.0 if is_normal else 3.0,
+        "is_normal": is_normal,
+    }
+    inputs, given = pick(rng, [([scattered(rng, shape)], None), ([], list(map(int, shape)))])
+    return Case(inputs, {**options, "shape": given}, np.full(shape, 3, FLOAT32))
+
+
+@maker
+def make_multinomial(rng):
+    """One class is certain."""
+    certain, dtype = rng.integers(5, size=(rng.integers(4), 1)), np.dtype(pick(rng, ["i4", "i8"]))
+    logits = np.where(np.arange(5) == certain, 0, -np.inf).astype(FLOAT32)
+    return Case([logits], {"dtype": dtype, "seed": 1, "samples": 3}, certain.repeat(3, 1).astype(dtype))
