@@ -15,16 +15,23 @@ namespace {
 std::atomic<unsigned long> main_thread{0};
 // Not null while this thread has given up the GIL in run_without_gil.
 thread_local PyThreadState* released = nullptr;
+thread_local PyObject* own_check = nullptr;
 
 void release() { released = PyEval_SaveThread(); }
 void take_back() { take_gil(std::exchange(released, nullptr)); }
 
 void note_main_thread() { main_thread.store(PyThread_get_thread_ident(), std::memory_order_relaxed); }
 
-// What a handler raises stays in the thread's state until the call has unwound.
-bool run_signal_handlers() {
+bool own_check_raises() {
+  PyObject* const result = PyObject_CallNoArgs(own_check);
+  Py_XDECREF(result);
+  return result == nullptr;
+}
+
+// What they raise stays in the thread's state until the call has unwound.
+bool run_handlers_and_check() {
   take_back();
-  const bool raised = PyErr_CheckSignals() != 0;
+  const bool raised = PyErr_CheckSignals() != 0 || (own_check && own_check_raises());
   release();
   return raised;
 }
@@ -51,9 +58,11 @@ void find_main_thread() {
   runtime::call_in_forked_child(note_main_thread);
 }
 
+PyObject* exchange_own_check(PyObject* check) { return std::exchange(own_check, check); }
+
 void run_without_gil(TaskRef task) {
   const bool is_main = PyThread_get_thread_ident() == main_thread.load(std::memory_order_relaxed);
-  const runtime::InterruptWatch watch(is_main ? run_signal_handlers : nullptr);
+  const runtime::InterruptWatch watch(is_main || own_check ? run_handlers_and_check : nullptr);
   release();
   const std::exception_ptr error = attempt(task);
   take_back();

@@ -23,8 +23,12 @@ class TaskRef {
   void (*call_)(const void*);
 };
 
-// Runs `task` with the GIL released. On the main thread, runtime::check_interrupt() runs the signal handlers,
-// and what they raise comes out of here as pybind11::error_already_set.
+// Gives this thread a Python function of no arguments that raises to stop a call, or null for none. It takes
+// over the reference, and returns the one that it held.
+PyObject* exchange_own_check(PyObject* check);
+
+// Runs `task` with the GIL released. runtime::check_interrupt() runs this thread's check, and on the main
+// thread the signal handlers. What they raise comes out of here as pybind11::error_already_set.
 void run_without_gil(TaskRef task);
 void run_with_gil(TaskRef task);
 

@@ -75,13 +75,29 @@ py::object to_arrays(std::vector<Program::Result> results, py::handle program) {
 
 py::object bind(Arguments arguments) { return wrap(std::make_unique<Bound>(arguments[0])); }
 
-py::object run(Arguments arguments) {
+py::list to_lines(const std::vector<program::Row>& rows) {
+  py::list lines;
+  for (const program::Row& row : rows)
+    lines.append(py::make_tuple(row.step, row.algorithm, row.flops, row.seconds, row.joins_last));
+  return lines;
+}
+
+py::object run_with(Arguments arguments, std::vector<program::Row>* rows) {
   const Program& program = unwrap<Bound>(arguments[0]).program;
   Program::Request request;
+  request.rows = rows;
   std::vector<py::object> owners;
   if (!read_feeds(program, arguments[1], request, owners)) return py::none();
   want(program, arguments[2], request);
   return to_arrays(execute(program, std::move(request)), arguments[0]);
+}
+
+py::object run(Arguments arguments) { return run_with(arguments, nullptr); }
+
+py::object run_traced(Arguments arguments) {
+  std::vector<program::Row> rows;
+  const py::object results = run_with(arguments, &rows);
+  return py::make_tuple(results, to_lines(rows));
 }
 
 py::object evaluate(Arguments arguments) {
@@ -111,10 +127,7 @@ py::object trace(Arguments arguments) {
     if (is_excused) return py::none();
     throw;
   }
-  py::list lines;
-  for (const program::Row& row : rows)
-    lines.append(py::make_tuple(row.step, row.algorithm, row.flops, row.seconds, row.joins_last));
-  return std::move(lines);
+  return to_lines(rows);
 }
 
 }  // namespace
@@ -122,6 +135,7 @@ py::object trace(Arguments arguments) {
 void bind_program(py::module_& module) {
   static PyMethodDef methods[] = {method<bind, 1>("bind", "Makes a program of a list of steps."),
                                   method<run, 3>("run", "Sizes, places and runs a program."),
+                                  method<run_traced, 3>("run_traced", "Also lists what the run launched."),
                                   method<evaluate, 1>("evaluate", "Runs a program that has no inputs."),
                                   method<trace, 3>("trace", "Lists what a run launches."),
                                   {}};

@@ -76,6 +76,14 @@ py::object exchange_own_thread_count(Arguments arguments) {
   return py::int_(runtime::exchange_own_thread_count(read_int(arguments[0])));
 }
 
+py::object exchange_check(Arguments arguments) {
+  const py::handle check = arguments[0];
+  require(check.is_none() || PyCallable_Check(check.ptr()), "expected a function or None");
+  PyObject* const before = exchange_own_check(check.is_none() ? nullptr : check.inc_ref().ptr());
+  if (!before) return py::none();
+  return py::reinterpret_steal<py::object>(before);
+}
+
 py::object caches(Arguments) { return as_tuple(runtime::caches()); }
 py::object detect_caches(Arguments) { return as_tuple(runtime::detect_caches()); }
 
@@ -148,6 +156,7 @@ void bind_runtime(py::module_& module) {
       method<thread_count, 0>("thread_count", "The number of threads, and where it came from."),
       method<set_num_threads, 1>("set_num_threads", "Sets it for the whole process."),
       method<exchange_own_thread_count, 1>("exchange_own_thread_count", "Sets it for this thread's calls."),
+      method<exchange_check, 1>("exchange_own_check", "Sets what may stop this thread's long calls."),
       method<caches, 0>("caches", "The cache sizes that blocks are cut to."),
       method<detect_caches, 0>("detect_caches", "The cache sizes that the machine reports."),
       method<multiply_adds, 1>("multiply_adds", "Runs so many multiply-adds in registers."),

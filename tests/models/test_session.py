@@ -27,9 +27,7 @@ def small():
 
 @pytest.fixture(scope="module")
 def session():
-    return InferenceSession(
-        small().SerializeToString(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"]
-    )
+    return InferenceSession(small().SerializeToString(), providers=["CPUExecutionProvider"])
 
 
 def test_describes_itself_as_onnx_runtime_does(session):

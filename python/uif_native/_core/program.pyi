@@ -15,6 +15,11 @@ def run(
 ) -> list[_Array] | None:
     """New C-contiguous arrays; or None, with nothing done, unless the feeds are as it was told."""
 
+def run_traced(
+    program: CapsuleType, feeds: tuple[object, ...], wanted: tuple[int, ...] | None, /
+) -> tuple[list[_Array] | None, list[tuple[int, str, float, float, bool]]]:
+    """What `run` gives, and what `trace` gives, of one run."""
+
 def evaluate(program: CapsuleType, /) -> list[_Array]:
     """Runs a program without inputs. An output may be a read-only view of a constant."""
 

@@ -127,9 +127,16 @@ class Model:
     def _accept(self, feeds: Sequence[Any]) -> tuple[Array, ...]:
         return tuple(map(border.take, self.inputs, feeds))
 
-    def _run(self, feeds: tuple[Any, ...], wanted: tuple[int, ...] | None = None) -> list[Array]:
-        """Returns the outputs at the indices `wanted`, or all."""
+    def _run(
+        self,
+        feeds: tuple[Any, ...],
+        wanted: tuple[int, ...] | None = None,
+        launches: list[Launch] | None = None,
+    ) -> list[Array]:
+        """Returns the outputs at the indices `wanted`, or all. Adds what it launched to `launches`."""
         run = self._program.try_run
+        if launches is not None:
+            run = functools.partial(self._program.try_traced_run, launches)
         before = runtime.exchange_own_thread_count(self._threads)  # As `own_threads`, which is slower.
         try:
             if not self._converts:

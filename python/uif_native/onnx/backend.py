@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._extras import require
+from .._formats.onnx.files import Source
 from .._formats.onnx.parsing import NEWEST_OPSET
 from .._formats.onnx.reader import checked
 from .._formats.onnx.support import UnsupportedModelError
@@ -18,7 +19,7 @@ require("onnx", extra="onnx")
 import onnx  # noqa: E402
 from onnx.backend import base  # noqa: E402
 
-__all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+__all__ = ["is_compatible", "prepare", "run", "run_model", "run_node", "supports_device"]
 
 
 class _Prepared(base.BackendRep):
@@ -51,14 +52,19 @@ def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) ->
     return supports_device(device)
 
 
-def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
+def prepare(model: Source | InferenceSession, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
     if not supports_device(device):
         raise ValueError(f"device={device!r} is not supported: use 'CPU'")
-    return _Prepared(InferenceSession(model))
+    return _Prepared(model if isinstance(model, InferenceSession) else InferenceSession(model))
 
 
-def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> tuple[Any, ...]:
+def run_model(
+    model: Source | InferenceSession, inputs: Any, device: str = "CPU", **kwargs: Any
+) -> tuple[Any, ...]:
     return prepare(model, device).run(inputs)
+
+
+run = run_model  # ONNX Runtime's name for it
 
 
 def run_node(

@@ -158,6 +158,17 @@ class NativeProgram:
         rows = native.trace(self._native, inputs, "rehearse") if rehearse else None
         if rows is None:
             rows = native.trace(self._native, inputs, "run") or []
+        return self._launches(rows)
+
+    def try_traced_run(
+        self, launches: list[Launch], inputs: tuple[Any, ...], wanted: tuple[int, ...] | None
+    ) -> list[Array] | None:
+        """As `try_run`, and adds what it launched to `launches`."""
+        outputs, rows = native.run_traced(self._native, inputs, wanted)
+        launches += self._launches(rows)
+        return outputs
+
+    def _launches(self, rows: Sequence[tuple[int, str, float, float, bool]]) -> list[Launch]:
         return [Launch._make((step, *self._titles[step], *facts)) for step, *facts in rows]
 
 

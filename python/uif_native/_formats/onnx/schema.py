@@ -37,7 +37,7 @@ _MESSAGES = {
     "Holder": "elem_type 1 Type",
     "MapType": "key_type 1 int32, value_type 2 Type",
     "Shape": "dim 1 Dimension*",
-    "Dimension": "dim_value 1 int64, dim_param 2 string",
+    "Dimension": "dim_value 1 int64, dim_param 2 string, denotation 3 string",
 }
 EXTERNAL = 1  # a tensor's data_location
 # By an attribute's type: its name, and the field that holds its value.

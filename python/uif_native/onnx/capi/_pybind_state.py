@@ -1,0 +1,4 @@
+"""Another name for `onnxruntime_pybind11_state`."""
+
+from .onnxruntime_pybind11_state import *  # noqa: F403
+from .onnxruntime_pybind11_state import __getattr__  # noqa: F401
