@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from uif_native.onnx import InferenceSession
 
-from .nodes import node_model, reference_node, run_node
+from .nodes import check_node, node_model, reference_node, run_node
 from .support import assert_close, normal
 
 X = normal(2, 4, 3, 5)
@@ -159,3 +159,18 @@ def test_statistics_have_the_stash_type(stash_type, dtype, tolerance):
     assert_close(actual[2], gain.astype(dtype), tolerance)
     grouped = run_node("GroupNormalization", X, SCALE, BIAS, num_groups=2, stash_type=stash_type)
     assert_close(grouped, reference_node("GroupNormalization", X, SCALE, BIAS, num_groups=2), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("op", "states", "attributes"),
+    [
+        ("Adagrad", 1, {"decay_factor": 0.1}),
+        ("Adam", 2, {"norm_coefficient_post": 0.1}),
+        *(("Momentum", 1, {"alpha": 0.9, "beta": 0.5, "mode": mode}) for mode in ("standard", "nesterov")),
+    ],
+)
+def test_optimizers_after_their_first_step(op, states, attributes):
+    tensors = [abs(normal(3, seed=seed)) for seed in range(2 * (2 + states))]
+    options = {"norm_coefficient": 0.2, "outputs": 2 * (1 + states), "opset": 1, **attributes}
+    op = f"ai.onnx.preview.training.{op}"
+    check_node(op, np.float32(0.1), 3, *tensors, by_specification=True, tolerance=1e-4, **options)

@@ -21,7 +21,7 @@ _OLDEST_OPSET = 22  # The graph's operators mean what they do from this one on.
 _IR_VERSIONS = {22: 10, 23: 11, 24: 12, 25: 13, 28: 14}  # from each of these opsets on
 # From this place on, an empty input of these operators stands for one that is left out.
 _OPTIONAL_LISTS = {"Resize": 1, "Split": 1, "Slice": 3}
-_DOMAIN_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 3}
+_DOMAIN_VERSIONS = {"com.microsoft": 1, "ai.onnx.ml": 4, "ai.onnx.preview.training": 1}
 # A file must have their narrow operands in their true types.
 _READ_BITS = ("BitCast", "QuantizeLinear", "DequantizeLinear")
 # What a graph of any opset may hold, since other operators expand to it, and the opset that it needs.
