@@ -1,6 +1,9 @@
 """`uif-native run`."""
 
+import io
 import json
+import struct
+import sys
 
 import numpy as np
 import onnx
@@ -192,6 +195,13 @@ def test_a_model_that_takes_raw_pixels_channels_last(capsys):
         ("two.onnx a=x.npy a=x.npy", "one file for each"),
         ("two.onnx pink.png pink.png", "not an image's"),
         ("two.onnx -o y.npy", "must end in .npz"),
+        ("two.onnx a=[1,2] b=absent.npy", "b: 'absent.npy' is neither a file nor a value"),
+        ("two.onnx a=[1,2,3]", "must have the shape [2], not [3]"),
+        ("two.onnx a=x.npy", "one file for each"),
+        ("two.onnx a.npz", "holds ['a'], and nothing for the inputs ['b']"),
+        ("net.onnx cut.npz", "truncated"),
+        ("net.onnx pink.png --levels 0,9", "16 or 32 bits"),
+        ("net.onnx nan.tiff", "not finite"),
     ],
 )
 def test_errors_are_one_line_and_write_nothing(capsys, tmp_path, arguments, message):
@@ -200,8 +210,208 @@ def test_errors_are_one_line_and_write_nothing(capsys, tmp_path, arguments, mess
     (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-4])
     np.save("pickled.npy", np.array([{}]))
     np.save("bytes.npy", np.zeros((1, 3, 8, 8), np.uint8))
+    np.savez("a.npz", a=[1.0, 2.0])
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "a.npz").read_bytes()[:99])
+    Image.fromarray(np.float32([[0, np.nan]])).save("nan.tiff")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert main(["run", *arguments.split()]) == 2
     printed = capsys.readouterr()
     assert message in printed.err and printed.err.count("\n") == 1 and not printed.out
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+COLOURS = model("(float[1,3] x) => (float[1,3] y)", "y = Identity(x)")
+
+
+def labelled(capsys, name):
+    """The label of each of three classes."""
+    onnx.save(COLOURS, "colours.onnx")
+    report = json.loads(run(capsys, "colours.onnx", "x=[3,2,1]", "--labels", name, "--json"))
+    return [entry["label"] for entry in report["runs"][0]["outputs"][0]["top"][0]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(f"2{mark}blue\n0{mark}red\n1{mark}green" for mark in (": ", ",", "\t", " ", " = ", ". ", ";")),
+        *(f"blue{mark}2\nred{mark}0\ngreen{mark}1" for mark in (": ", ",", " ")),
+        "3: blue\n1: red\n2: green",
+        "names:\n  2: 'blue'\n\n  # The first.\n  0: red\n  1: green",
+        'index,mid,name\r\n2,/m/b,blue\r\n"0","/m/r,s","red"\r\n1,/m/g,green\r\n,,',
+        "Colours\nName;Count;ID;Note\nblue;9;2.0;new\nred;8;0.0\ngreen;7;1.0;old",
+        "red\n\ngreen\n\nblue",
+        "{2: 'blue',\n 0: 'red',\n 1: \"green\"}",
+        "# Made by hand.\nCLASSES = ('red', 'green', 'blue')",
+        '{"version": 2, "labels": ["red", "green", "blue"]}',
+        '{"blue": 2, "red": 0, "green": 1}',
+        '{"label2id": {"blue": "2", "red": "0", "green": "1"}}',
+        '{"2": ["n2", "blue"], "0": ["n0", "red"], "1": ["n1", "green"]}',
+        '[{"id": 2, "name": "blue"}, {"id": 0, "name": "red"}, {"id": 1, "name": "green"}]',
+        '[[2, "blue"], [0, "red"], [1, "green"]]',
+    ],
+)
+def test_labels_go_by_their_numbers(capsys, tmp_path, text):
+    (tmp_path / "labels").write_bytes(text.encode())
+    assert labelled(capsys, "labels") == ["red", "green", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("30 km/h\n50 km/h\n20 km/h", ["30 km/h", "50 km/h", "20 km/h"]),
+        ("10 cents\n2 euros\n5 pounds", ["10 cents", "2 euros", "5 pounds"]),
+        ("class 0\nclass 2\nclass 1", ["class 0", "class 2", "class 1"]),
+        ("[PAD]\na\x85b\n[SEP]", ["[PAD]", "a\x85b", "[SEP]"]),
+        ("0 - 2\n3 - 9\n10 - 19", ["0 - 2", "3 - 9", "10 - 19"]),
+        ("7\n1\n3", ["7", "1", "3"]),
+        ("0: tench, Tinca tinca\n2: cat", ["tench, Tinca tinca", None, "cat"]),
+        ('{"10": 1, "2": 2, "1": 0}', ["1", "10", "2"]),
+    ],
+)
+def test_labels_that_only_look_numbered_or_have_gaps(capsys, tmp_path, text, expected):
+    (tmp_path / "labels").write_bytes(text.encode())
+    assert labelled(capsys, "labels") == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("grün\nrot".encode("cp1252"), "save it as UTF-8"),
+        ("a\nb".encode("utf-16-le"), "save it as UTF-8"),
+        (b"0: a\n1: b\n1: c", "both 'b' and 'c' have the number 1"),
+        (b"0: a\nb\n2: c", "line 2, 'b', lacks the number"),
+        (b"{0: 'a',\n1: b}", "neither JSON nor plain Python"),
+        (b'{"size": [1, 2]}', "a list of names"),
+        (b"4: a\n9: b", "6 classes, but --labels has 2 names, numbered from 4 to 9"),
+        (b"\n", "empty"),
+    ],
+)
+def test_labels_that_cannot_be_read(capsys, tmp_path, content, message):
+    (tmp_path / "labels").write_bytes(content)
+    assert main(["run", "net.onnx", "--labels", "labels"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_a_label_that_standard_output_lacks_is_escaped(tmp_path, monkeypatch):
+    (tmp_path / "labels").write_text("猫\n" * 6, encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(["run", "net.onnx", "--labels", "labels"]) == 0
+    assert rb"\u732b" in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("pixels", "options", "scaling"),
+    [
+        (np.int32([0, 51, 255]), [], "0 as black and 255 as white"),
+        (np.uint16([0, 51, 255]), [], "0 as black and 255 as white"),
+        (np.float32([0, 51, 255]), [], "0 as black and 255 as white"),
+        (np.float32([0, 0.2, 1]), [], "0 as black and 1 as white"),
+        (np.int32([0, 13107, 65535]), [], "0 as black and 65535 as white"),
+        (np.int32([-1000, -400, 2000]), [], "-1000 as black and 2000 as white"),
+        (np.uint16([3, 200, 4095]), ["--levels", "100,600"], "100 as black and 600 as white"),
+    ],
+)
+def test_wide_pixels_are_scaled_and_it_says_how(capsys, pixels, options, scaling):
+    Image.fromarray(pixels[None]).save("wide.tiff")
+    assert seen(capsys, "wide.tiff", *RAW, "--size", "1x3", *options)[0, :, 0].tolist() == [0, 51, 255]
+    assert scaling in run(capsys, "net.onnx", "wide.tiff", *options)
+
+
+def test_a_photograph_of_108_million_pixels(capsys):
+    image = Image.new("L", (12000, 9000))
+    image.paste(200, (6000, 0, 12000, 9000))
+    image.save("huge.jpg")
+    np.testing.assert_allclose(seen(capsys, "huge.jpg", *RAW, "--size", "1x4")[0, ::3, 0], [0, 200], atol=1)
+
+
+def test_an_image_that_claims_an_absurd_size(capsys, tmp_path):
+    (tmp_path / "absurd.pgm").write_bytes(b"P5 20000 20000 255 ")
+    assert main(["run", "net.onnx", "absurd.pgm"]) == 2
+    assert "20000x20000 pixels are too many" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("error")
+def test_odd_exif_does_no_harm(capsys):
+    stored = np.kron([[0, 80], [160, 240]], np.ones((8, 8))).astype(np.uint8)
+    orientation, resolution = struct.pack("<HHII", 274, 3, 1, 6), struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution + bytes(4)
+    cases = [("text.jpg", exif, -1), ("cut.png", exif[:22], 0), ("damaged.png", b"Exif\0\0rubbish!", 0)]
+    for name, data, turns in cases:
+        Image.fromarray(stored).save(name, exif=data, quality=100)
+        np.testing.assert_allclose(
+            seen(capsys, name, *RAW, "--size", "16")[..., 0], np.rot90(stored, turns), atol=1
+        )
+
+
+def outputs(capsys, source, *arguments):
+    onnx.save(source, "m.onnx")
+    (report,) = json.loads(run(capsys, "m.onnx", *arguments, "--json"))["runs"]
+    return {output["name"]: output.get("values") for output in report["outputs"]}
+
+
+MIXED = model(
+    "(int64[N,T] ids, bool flag, float[1] gain) => (float[] y)",
+    "e = Gather(table, ids) n = Neg(e) w = Where(flag, e, n) y = Mul(w, gain)",
+    table=np.float32([10, 20, 30]),
+)
+
+
+def test_values_and_files_of_any_type(capsys, tmp_path):
+    assert outputs(capsys, MIXED, "ids=[2,0]", "flag=true", "gain=2") == {"y": [[60, 20]]}
+    np.save("ids.npy", np.int32([[1]]))
+    (tmp_path / "gain.json").write_text("[0.5]")
+    assert outputs(capsys, MIXED, "ids.npy", "gain.json", "flag=False") == {"y": [[-10]]}
+    np.savez("all.npz", gain=[3.0], ids=[[0, 1]], flag=[1], unused=0)
+    assert outputs(capsys, MIXED, "all.npz") == {"y": [[30, 60]]}
+    assert outputs(capsys, MIXED, "all.npz", "gain=1") == {"y": [[10, 20]]}
+    for wrong, message in (
+        ("ids=[1.5]", "int64, which cannot hold 1.5"),
+        ("ids=[7]", "['flag', 'gain'] was made up"),
+    ):
+        assert main(["run", "m.onnx", wrong]) == 2
+        assert message in capsys.readouterr().err
+
+
+def test_random_data_suits_a_language_model(capsys):
+    names = ["input_ids", "attention_mask", "position_ids", "token_type_ids"]
+    ports = ", ".join(f"int64[batch,tokens] {name}" for name in names)
+    source = model(
+        f"({ports}, float[batch,2,before,4] past_key) => (int64[] ids, int64[] rest, int64[] cache)",
+        f"ids = Gather(table, input_ids) rest = Concat<axis=0>({','.join(names[1:])})"
+        " cache = Shape(past_key)",
+        table=[5, 6],
+    )
+    made = outputs(capsys, source, "--length", "4")
+    assert set(*made["ids"]) == {5, 6} and made["cache"] == [1, 2, 0, 4]
+    assert made["rest"] == [[1, 1, 1, 1], [0, 1, 2, 3], [0, 0, 0, 0]]
+
+
+def test_strings(capsys, tmp_path):
+    source = model("(string[N] x) => (string[N] y)", "y = StringConcat(x, x)", opset=20)
+    (tmp_path / "lines.txt").write_text("é\nb c\n", encoding="utf-8")
+    assert outputs(capsys, source, "x=42") == {"y": ["4242"]}
+    assert outputs(capsys, source, 'x=["a", "b"]') == {"y": ["aa", "bb"]}
+    assert "y: string[2] = ['éé', 'b cb c']" in run(capsys, "m.onnx", "lines.txt", "-o", "y.npy", "--profile")
+    assert np.load("y.npy").tolist() == ["éé", "b cb c"]
+    assert outputs(capsys, source, "y.npy") == {"y": ["éééé", "b cb cb cb c"]}
+    assert len(outputs(capsys, source, "--length", "3")["y"]) == 3
+
+
+def test_sequences(capsys):
+    source = model("(seq(float[N]) x) => (seq(float[N]) y)", "y = SequenceInsert(x, last)", last=[9.0])
+    assert outputs(capsys, source, "x=[[1,2],[3]]", "-o", "y.npz") == {"y.0": [1, 2], "y.1": [3], "y.2": [9]}
+    assert list(outputs(capsys, source, "y.npz").values()) == [[1, 2], [3], [9], [9]]
+    assert main(["run", "m.onnx", "y.npz", "-o", "y.npy"]) == 2
+    assert "must end in .npz" in capsys.readouterr().err
+
+
+def test_precision(capsys, monkeypatch):
+    onnx.save(model("(float[1,32,32,32] x) => (float[] y)", "y = Conv(x, w)", w=(32, 32, 3, 3)), "m.onnx")
+
+    def algorithm(*options):
+        report = json.loads(run(capsys, "m.onnx", "--profile", "--repeats", "1", "--json", *options))
+        return report["precision"], report["profile"][0]["algorithm"].startswith("winograd")
+
+    assert [algorithm(), algorithm("--precision", "strict")] == [("default", True), ("strict", False)]
+    monkeypatch.setenv("UIF_NATIVE_PRECISION", "strict")
+    assert [algorithm(), algorithm("--precision", "fast")] == [("strict", False), ("fast", True)]

@@ -1,4 +1,4 @@
-"""`uif-native run`: runs an ONNX model on `.npy` files or images."""
+"""`uif-native run`: runs an ONNX model on arrays, images or values."""
 
 from __future__ import annotations
 
@@ -7,9 +7,17 @@ import json
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uif_native as uif
+
+from ..._spec.precision import resolve
+from ..options import add_precision
+
+if TYPE_CHECKING:
+    from ..._graph.model import Model
+    from ..._spec.types import Array
+    from .feeds import Run
 
 
 def _number(kind: Callable[[str], Any], low: float = 0, high: float = math.inf) -> Callable[[str], Any]:
@@ -54,12 +62,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         nargs="*",
         default=[],
-        help="a .npy file or an image. A model with one input runs on each in turn; one with several takes"
-        " them in order, or as NAME=FILE. Without any, seeded random data is used",
+        help="a .npy, .npz or .json file, or an image. A model with one input runs on each in turn; one with"
+        " several takes them in order, or as NAME=FILE or NAME=VALUE. Without files, the data is random",
     )
     add("-o", "--output", type=Path, metavar="FILE", help="save the outputs: one as .npy, any number as .npz")
     add("--top", type=whole, default=5, metavar="K", help="how many classes to show (default: 5)")
-    add("--labels", type=Path, metavar="FILE", help="class names: one a line, or JSON (a list, or id2label)")
+    add("--labels", type=Path, metavar="FILE", help="class names: one a line, numbered or not, or JSON")
+    add("--length", type=whole, default=128, metavar="N", help="of random sequences (default: 128)")
+    add_precision(parser)
     add("--threads", type=whole, metavar="N", help="default: one for each usable core")
     add("--profile", action="store_true", help="show each layer's time, algorithm and GFLOP/s")
     add("--trace", type=Path, metavar="FILE", help="save the profile as a Chrome trace; implies --profile")
@@ -82,6 +92,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="central part kept (default: 0.875)",
     )
     add("--stretch", action="store_true", help="resize the whole image to the size, and crop nothing")
+    add(
+        "--levels",
+        type=_numbers(_number(float, -math.inf), ","),
+        metavar="BLACK,WHITE",
+        help="of an image with 16 or 32 bits a pixel; by default, found from its values",
+    )
     add("--divisor", type=_number(float), default=255.0, metavar="D", help="default: 255")
     add(
         "--mean",
@@ -93,32 +109,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bgr", action="store_true", help="reverse the channels, as the last step")
 
 
+def _outputs_of(model: Model, run: Run) -> dict[str, Array]:
+    from .results import as_arrays
+
+    try:
+        results = model.run(run.feed)
+    except ValueError as error:
+        if not run.made_up:
+            raise
+        hint = f"the data for {run.made_up} was made up: give NAME=FILE or NAME=VALUE, or another --length"
+        raise ValueError(f"{error}; {hint}") from None
+    return {key: x for name, result in results.items() for key, x in as_arrays(name, result).items()}
+
+
 def main(args: argparse.Namespace) -> int:
     # Imported here, so that --help works without the extra.
     from . import feeds, profile, results
+    from .labels import read_labels
 
+    precision = resolve(args.precision)
     if args.threads:
         uif.set_num_threads(args.threads)
-    labels = results.read_labels(args.labels) if args.labels else None
-    model = uif.load(args.model)
-    names = [output.name for output in model.outputs]
+    labels = read_labels(args.labels) if args.labels else None
+    model = uif.load(args.model, precision=precision)
     runs = feeds.read_runs(model.inputs, args)
     read = [args.model, args.labels, *(path for run in runs for path in run.files)]
-    results.check_destinations(args.output, args.trace, names, read)
-    outputs = [model._run(tuple(run.feed.values())) for run in runs]
+    results.check_destinations(args.output, args.trace, model.outputs, read)
+    outputs = [_outputs_of(model, run) for run in runs]
     report: dict[str, Any] = {
         "model": str(args.model),
         "variant": uif.variant(),
         "threads": uif.get_num_threads(),
+        "precision": precision,
         "runs": [
-            {"inputs": run.descriptions, "outputs": results.summarize(names, arrays, args.top, labels)}
+            {"inputs": run.descriptions, "outputs": results.summarize(arrays, args.top, labels)}
             for run, arrays in zip(runs, outputs, strict=True)
         ],
     }
     if args.profile or args.trace:
         report["profile"] = profile.rows(model._profile(tuple(runs[0].feed.values()), args.repeats))
     if args.output:
-        results.save_outputs(args.output, names, outputs)
+        results.save_outputs(args.output, outputs)
     if args.trace:
         trace = json.dumps(profile.chrome_trace(report["profile"])).encode()
         results.write_file(args.trace, lambda file: file.write(trace))

@@ -1,71 +1,22 @@
-"""Reads an image as a viewer shows it, and turns it into a model's input."""
+"""Turns an image into a model's input."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import io
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._extras import require
 from ..._spec.types import Array
+from .viewing import read_image
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _MEAN = {3: [0.485, 0.456, 0.406], 1: [0.449]}
 _STD = {3: [0.229, 0.224, 0.225], 1: [0.226]}
-
-
-def read_image(path: Path) -> Image:
-    """8-bit sRGB, upright, with any transparency laid over white."""
-    require("PIL", extra="onnx")
-    from PIL import Image, ImageOps, UnidentifiedImageError
-
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("error", Image.DecompressionBombWarning)
-        try:
-            image = ImageOps.exif_transpose(Image.open(file))
-            assert image is not None
-            image.load()
-        except UnidentifiedImageError:
-            raise ValueError(
-                f"{str(path)!r} is neither a .npy file nor an image that Pillow can read"
-            ) from None
-        except (OSError, SyntaxError, Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-            raise ValueError(f"cannot read the image {str(path)!r}: {error}") from None
-    if image.mode == "F" or (image.mode == "I" and (np.asarray(image) >> 16).any()):
-        raise ValueError(
-            f"{str(path)!r} has 32-bit pixels, whose range is unknown: scale it and save it as .npy"
-        )
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits, not scale them.
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-    transparent = image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info
-    alpha = image.convert("RGBA").getchannel("A") if transparent else None
-    shown = Image.new("RGB", image.size, "white")
-    shown.paste(_to_srgb(image), mask=alpha)
-    return shown
-
-
-def _to_srgb(image: Image) -> Image:
-    from PIL import ImageCms
-
-    profile = image.info.get("icc_profile")
-    colours = image if image.mode in ("L", "CMYK") else image.convert("RGBA").convert("RGB")
-    if profile:
-        # Viewers too ignore a profile that is damaged or is for other colours.
-        with contextlib.suppress(ImageCms.PyCMSError, OSError):
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            colours = (
-                ImageCms.profileToProfile(colours, source, ImageCms.createProfile("sRGB"), outputMode="RGB")
-                or colours
-            )
-    return colours.convert("RGB")
 
 
 def _layout(name: str, shape: Sequence[int | str | None]) -> tuple[bool, int, list[int | str | None]]:
@@ -107,7 +58,8 @@ def prepare(
     options: argparse.Namespace,
 ) -> tuple[Array, str]:
     """The image as the input `name`, and a description of what was done to it."""
-    image = read_image(path)
+    side = max([224, *(options.size or [size for size in shape if isinstance(size, int)])]) / options.crop
+    image, notes = read_image(path, side, options.levels)
     channels_last, channels, declared = _layout(name, shape)
     if options.size and len(options.size) > 2:
         raise ValueError(f"--size has {len(options.size)} numbers: give one, or HEIGHTxWIDTH")
@@ -117,6 +69,7 @@ def prepare(
     fitted = _fitted(image, height, width, None if options.stretch else options.crop)
     pixels = np.asarray(fitted if channels == 3 else fitted.convert("L")).reshape(height, width, channels)
     steps = [
+        *notes,
         f"{'stretched' if options.stretch else f'central {options.crop:g} resized'} to {height}x{width}",
         "RGB" if channels == 3 else "grey",
     ]

@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..._spec.types import Array
+from ..._graph.ports import Port
+from ..._spec.narrow import held_dtype
+from ..._spec.types import FLOAT16, Array
+from .labels import Labels, Names
+
+_MOST_VALUES = 16  # that are shown
 
 
-def read_labels(path: Path) -> list[str]:
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        if path.suffix.lower() != ".json":
-            return [line.strip() for line in text.rstrip().splitlines()]
-        labels = json.loads(text)
-        if isinstance(labels, dict):
-            by_index = labels.get("id2label", labels)
-            labels = [by_index[str(index)] for index in range(len(by_index))]
-        # Keras writes each class as [identifier, name].
-        return [str(label[-1] if isinstance(label, list) else label) for label in labels]
-    except (ValueError, LookupError, TypeError) as error:
-        raise ValueError(
-            f"cannot read labels from {str(path)!r} ({error!r:.80}): "
-            "give UTF-8 text with one a line, or JSON with a list or with keys from 0 on"
-        ) from None
+def as_arrays(name: str, result: Any) -> dict[str, Array]:
+    """The items of a sequence are `name.0` and so on, and a map is `name.keys` and `name.values`."""
+    if isinstance(result, dict):
+        result = {"keys": np.array([*result]), "values": np.array([*result.values()])}.items()
+    elif isinstance(result, list | None):
+        result = enumerate(result or ())
+    else:
+        return {name: result}
+    return {key: x for part, item in result for key, x in as_arrays(f"{name}.{part}", item).items()}
 
 
-def _top_classes(scores: Array, count: int, labels: Sequence[str] | None) -> list[dict[str, Any]]:
+def _plain(array: Array) -> Array:
+    """In a type that NumPy itself can save and compute with."""
+    if array.dtype.kind == "O":
+        return array.astype(str)
+    return (
+        array
+        if array.dtype == FLOAT16 or array.dtype.kind == "U"
+        else array.astype(held_dtype(array.dtype), copy=False)
+    )
+
+
+def _top_classes(scores: Array, count: int, labels: Names) -> list[dict[str, Any]]:
     probabilities = scores.astype(np.float64)
     if scores.min() < 0 or abs(probabilities.sum() - 1) > 1e-2:  # Logits, then.
         probabilities = np.exp(probabilities - probabilities.max())
@@ -42,7 +49,7 @@ def _top_classes(scores: Array, count: int, labels: Sequence[str] | None) -> lis
     return [
         {
             "index": int(index),
-            "label": labels[index] if labels else None,
+            "label": labels.get(int(index)),
             "score": float(scores[index]),
             "probability": float(probabilities[index]),
         }
@@ -50,42 +57,52 @@ def _top_classes(scores: Array, count: int, labels: Sequence[str] | None) -> lis
     ]
 
 
-def _summary(name: str, array: Array, count: int, labels: Sequence[str] | None) -> dict[str, Any]:
+def _summary(name: str, given: Array, count: int, labels: Labels | None) -> dict[str, Any]:
     """An output of shape (batch, classes), with any further axes of size one, also gets its top classes."""
-    finite = array[np.isfinite(array)]
+    array = _plain(given)
+    numbers = np.zeros(0) if array.dtype.kind == "U" else array
+    finite = numbers[np.isfinite(numbers)]
     summary: dict[str, Any] = {
         "name": name,
         "shape": list(array.shape),
-        "dtype": array.dtype.name,
+        "dtype": "string" if array.dtype.kind == "U" else given.dtype.name,
         "min": float(finite.min()) if finite.size else None,
         "max": float(finite.max()) if finite.size else None,
-        "not_finite": array.size - finite.size,
+        "not_finite": numbers.size - finite.size,
     }
+    if array.dtype.kind == "U" or (array.size <= _MOST_VALUES and not summary["not_finite"]):
+        summary["values"] = array.tolist()
     rows = np.atleast_2d(array)
     classes = rows.shape[1]
     if array.dtype.kind == "f" and classes > 1 and 0 < finite.size == array.size == len(rows) * classes:
-        fitting = labels if labels and len(labels) == classes else None
+        fitting = (labels and labels.of(classes)) or {}
         summary["top"] = [_top_classes(row, count, fitting) for row in rows.reshape(-1, classes)]
     return summary
 
 
-def summarize(
-    names: Sequence[str], arrays: Sequence[Array], count: int, labels: Sequence[str] | None
-) -> list[dict[str, Any]]:
+def summarize(arrays: Mapping[str, Array], count: int, labels: Labels | None) -> list[dict[str, Any]]:
     """`labels` name the classes of each output that has as many: another may be an embedding."""
-    summaries = [_summary(name, array, count, labels) for name, array in zip(names, arrays, strict=True)]
+    summaries = [_summary(name, array, count, labels) for name, array in arrays.items()]
     classes = {x["name"]: math.prod(x["shape"]) // len(x["top"]) for x in summaries if "top" in x}
-    if labels is not None and classes and len(labels) not in classes.values():
+    if labels is not None and classes and not any(map(labels.of, classes.values())):
         found = " and ".join(f"output {name!r} has {size} classes" for name, size in classes.items())
-        raise ValueError(f"{found}, but --labels has {len(labels)} names")
+        raise ValueError(f"{found}, but --labels has {labels}")
     return summaries
 
 
 def format_run(run: dict[str, Any]) -> str:
-    lines = [f"{x['file'] or x['name']}: {x['preprocessing']}" for x in run["inputs"]]
+    files, lines = [x["file"] for x in run["inputs"]], []
+    for x in run["inputs"]:
+        is_shared = x["file"] and files.count(x["file"]) > 1
+        source = f"{x['name']} from {x['file']}" if is_shared else x["file"] or x["name"]
+        lines.append(f"{source}: {x['preprocessing']}")
     for output in run["outputs"]:
         line = f"{output['name']}: {output['dtype']}{output['shape']}"
-        line += "" if output["min"] is None else f", from {output['min']:.6g} to {output['max']:.6g}"
+        if "values" in output and "top" not in output:
+            values = np.array(output["values"])
+            line += f" = {np.array2string(values, separator=', ', threshold=_MOST_VALUES)}"
+        elif output["min"] is not None:
+            line += f", from {output['min']:.6g} to {output['max']:.6g}"
         lines.append(line + (f", {output['not_finite']} not finite" if output["not_finite"] else ""))
         for row, classes in enumerate(output.get("top", ())):
             lines += [f"  row {row}"] * (len(output["top"]) > 1)
@@ -96,10 +113,11 @@ def format_run(run: dict[str, Any]) -> str:
 
 
 def check_destinations(
-    output: Path | None, trace: Path | None, names: Sequence[str], read: Sequence[Path | None]
+    output: Path | None, trace: Path | None, ports: Sequence[Port], read: Sequence[Path | None]
 ) -> None:
-    if output and output.suffix.lower() not in ((".npy", ".npz") if len(names) == 1 else (".npz",)):
-        endings = ".npy or .npz" if len(names) == 1 else f".npz, to hold the outputs {list(names)}"
+    is_single = len(ports) == 1 and not ports[0].container
+    if output and output.suffix.lower() not in ((".npy", ".npz") if is_single else (".npz",)):
+        endings = ".npy or .npz" if is_single else f".npz, to hold the outputs {[x.name for x in ports]}"
         raise ValueError(f"--output {str(output)!r} must end in {endings}")
     if trace and trace.suffix.lower() != ".json":
         raise ValueError(f"--trace {str(trace)!r} must end in .json")
@@ -121,10 +139,15 @@ def write_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def save_outputs(path: Path, names: Sequence[str], runs: Sequence[Sequence[Array]]) -> None:
+def save_outputs(path: Path, runs: Sequence[Mapping[str, Array]]) -> None:
     """The outputs of several runs are joined along the batch axis."""
-    joined = {}
-    for name, parts in zip(names, zip(*runs, strict=True), strict=True):
+    names, joined = list(runs[0]), {}
+    if any(list(run) != names for run in runs):
+        raise ValueError(
+            "the runs gave sequences of different lengths, which cannot be joined: save each run alone"
+        )
+    for name in names:
+        parts = [_plain(run[name]) for run in runs]
         if len({part.shape[1:] for part in parts}) > 1:
             shapes = [part.shape for part in parts]
             raise ValueError(
