@@ -7,6 +7,7 @@ void bind_runtime(pybind11::module_& module);
 void bind_layers(pybind11::module_& module);
 void bind_program(pybind11::module_& module);
 void bind_dlpack(pybind11::module_& module);
+void bind_checksum(pybind11::module_& module);
 }  // namespace uif::bindings
 
 PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
@@ -22,4 +23,5 @@ PYBIND11_MODULE(_core, core, pybind11::mod_gil_not_used()) {
   add("layers", uif::bindings::bind_layers);
   add("program", uif::bindings::bind_program);
   add("dlpack", uif::bindings::bind_dlpack);
+  add("checksum", uif::bindings::bind_checksum);
 }

@@ -3,38 +3,24 @@
 import gc
 import weakref
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
+from uif_native._core import checksum
 from uif_native._formats.torch import backend, segment
 
 from . import architectures as nets
+from .compiling import assert_same
 from .support import assert_close, normal
 
-
-@pytest.fixture(autouse=True)
-def built(monkeypatch):
-    """Each model that is built."""
-    models, make_model = [], segment.Model
-    monkeypatch.setattr(segment, "Model", lambda network: models.append(make_model(network)) or models[-1])
-    torch.compiler.reset()
-    with torch.no_grad():
-        yield models
+pytestmark = pytest.mark.usefixtures("built")
 
 
 def image(*shape):
     return torch.from_numpy(normal(*(shape or nets.IMAGE)))
-
-
-def assert_same(compiled, module, x):
-    actual, expected = (
-        result if isinstance(result, tuple) else [result] for result in (compiled(x), module(x))
-    )
-    for ours, theirs in zip(actual, expected, strict=True):
-        assert_close(ours.detach().numpy(), theirs.detach().numpy())
-    return actual
 
 
 def block():
@@ -66,7 +52,7 @@ def test_sizes_may_vary(built):
 
 def test_pytorch_keeps_what_we_lack(built):
     def forward(x, first, second):
-        x, indices = functional.max_pool2d(first(x).sin(), 2, return_indices=True)
+        x, indices = functional.max_pool2d(first(x).lgamma(), 2, return_indices=True)
         x = functional.interpolate(x[..., 1:], scale_factor=1.5)
         return second(x).view(-1).cumsum(0), x.view(-1), indices
 
@@ -180,3 +166,131 @@ def test_gradients_and_other_types_stay_with_pytorch(built):
     module.double()
     assert_same(compiled, module, image().double())
     assert not built
+
+
+def fused_step(weight):
+    weight.grad = torch.zeros_like(weight)
+    weight.grad[2, 1, 1, 1] = 1
+    torch.optim.SGD([weight], lr=1, fused=True).step()
+
+
+def swap_filters(weight):
+    weight.data[[1, 2]] = weight.data[[2, 1]]
+
+
+def test_writes_that_pytorch_does_not_count_are_noticed(built):
+    module = block().to(memory_format=torch.channels_last)
+    compiled = torch.compile(module, backend=backend)
+    changes = [
+        lambda weight: None,
+        fused_step,
+        lambda weight: weight.data[1, 2, 0, 1].add_(1),
+        lambda weight: np.negative.at(weight.numpy(), (3, 0, 1, [0, 2])),
+        swap_filters,
+        lambda weight: module[1].running_var.data[2].add_(1),
+        lambda weight: weight.share_memory_().data[1, 1, 1, 1].add_(1),
+    ]
+    for count, change in enumerate(changes, 1):
+        change(module[0].weight)
+        for _ in range(2):
+            assert_same(compiled, module, image())
+        assert len(built) == count
+
+
+def test_a_write_in_inference_mode_is_noticed():
+    with torch.inference_mode():
+        module = nn.Linear(5, 7)
+        compiled = torch.compile(module, backend=backend)
+        for _ in range(2):
+            assert_same(compiled, module, image(2, 5))
+            module.weight[3, 2] += 1
+
+
+@pytest.mark.parametrize(("rows", "packings"), [(1, 1), (5, 2)])
+def test_large_weights_are_read_where_they_lie_for_a_few_rows(rows, packings, built):
+    module = nn.Linear(512, 512)
+    compiled = torch.compile(module, backend=backend)
+    for _ in range(2):
+        assert_same(compiled, module, image(1, rows, 512))
+        module.weight.data[300, 200] += 9
+    assert len(built) == packings
+
+
+def test_the_checksum_follows_each_element_and_its_place(set_threads, rng):
+    arrays = tuple(normal(size) for size in (3, 256, 200_001))
+    set_threads(1)
+    seen = {checksum.of(arrays)}
+    set_threads(3)
+    assert checksum.of(arrays) in seen
+    for array in arrays:
+        for place in {0, array.size - 1, *rng.integers(array.size, size=20)}:
+            array.view(np.uint32)[place] ^= 1 << int(rng.integers(32))
+            assert checksum.of(arrays) not in seen
+            seen.add(checksum.of(arrays))
+    for length in (1, 2, 4, 16, 256, 65536):
+        pair = arrays[2][: 2 * length]
+        pair[:] = np.roll(pair, length)
+        assert checksum.of(arrays) not in seen
+        seen.add(checksum.of(arrays))
+    with pytest.raises(ValueError, match="C-contiguous"):
+        checksum.of((arrays[1][::2],))
+
+
+def test_without_the_check_only_counted_writes_are_noticed(built):
+    module = block()
+    compiled = torch.compile(module, backend=backend, options={"check_weights": False})
+    before = compiled(image())
+    module[0].weight.data.add_(1)
+    assert torch.equal(compiled(image()), before)
+    module[0].weight[0, 0, 0, 0] += 1
+    assert_same(compiled, module, image())
+
+
+def test_strict_precision_keeps_a_huge_value_to_its_own_field():
+    module, x = nn.Conv2d(32, 32, 3, padding=1), image(1, 32, 32, 32)
+    x[0, 3, 6, 6] = 1e20
+    results = torch.compile(module, backend=backend, options={"precision": "strict"})(x), module(x)
+    for result in results:
+        result[..., 5:8, 5:8] = 0
+    assert_close(*(result.numpy() for result in results))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"options": {"precision": "half"}}, "'strict', 'default', 'fast', not 'half'"),
+        ({"options": {"max_autotune": True}}, "'check_weights'], not \\['max_autotune'"),
+        ({"options": {"check_weights": "no"}}, "True or False, not 'no'"),
+        ({"mode": "max-autotune"}, "is Inductor's"),
+    ],
+)
+def test_a_wrong_option_is_named(arguments, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(torch.sin, backend=backend, **arguments)(image())
+
+
+def dual(function, x):
+    with torch.autograd.forward_ad.dual_level():
+        result = function(torch.autograd.forward_ad.make_dual(x, x.cos()))
+        return tuple(torch.autograd.forward_ad.unpack_dual(result))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda function, x: torch.func.jvp(function, (x,), (x.cos(),)),
+        lambda function, x: torch.func.grad(lambda y: function(y).square().sum())(x),
+        lambda function, x: torch.func.vmap(function)(torch.stack([x, -x])),
+        dual,
+    ],
+    ids=["jvp", "grad", "vmap", "dual"],
+)
+def test_transforms_give_what_they_do_in_pytorch(transform):
+    module = nn.Sequential(nn.Conv2d(2, 2, 1), nn.Upsample(scale_factor=2, mode="bilinear"))
+    module.requires_grad_(False)
+    x, compiled = image(1, 2, 3, 3), torch.compile(module, backend=backend)
+    compiled(x)  # What is compiled for plain tensors must not serve the others.
+    assert_same(lambda x: transform(compiled, x), lambda x: transform(module, x), x)
+    inside = torch.compile(lambda x: transform(module, x), backend=backend)
+    assert_same(inside, lambda x: transform(module, x), x)

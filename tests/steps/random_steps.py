@@ -66,6 +66,19 @@ def flag(rng):
 
 
 @maker
+def make_embedding_bag(rng):
+    table, indices = scattered(rng, (7, pick(rng, [1, 19])), "f4"), rng.integers(7, size=rng.integers(30))
+    ends = np.sort([0, *rng.integers(len(indices) + 1, size=rng.integers(5)), len(indices)])
+    mode, skipped, has_end = pick(rng, ["sum", "mean", "max"]), pick(rng, [-1, 2]), flag(rng)
+    weights = scattered(rng, indices.shape, "f4") if mode == "sum" and flag(rng) else None
+    rows = table[indices] * (1 if weights is None else weights[:, None])
+    bags = (rows[a:b][indices[a:b] != skipped] for a, b in np.column_stack([ends[:-1], ends[1:]]))
+    expected = [getattr(bag, mode)(0) if len(bag) else np.zeros_like(table[0]) for bag in bags]
+    inputs = [table, indices.astype(pick(rng, ["i4", "i8"])), ends if has_end else ends[:-1], weights]
+    return Case(inputs, {"mode": mode, "skipped": skipped, "has_end": has_end}, expected)
+
+
+@maker
 def make_arithmetic(rng):
     x = any_array(rng, types=NUMBERS)
     name, function = pick(

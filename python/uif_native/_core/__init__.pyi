@@ -1,3 +1,4 @@
+from . import checksum as checksum
 from . import dlpack as dlpack
 from . import layers as layers
 from . import program as program

@@ -43,9 +43,8 @@ def _matmul(precision: str, size: int, dtype: str = "float32") -> _Workload:
     a = _random(size, size, dtype=dtype)
     b = a.T.copy()
     name = f"matmul {size}x{size}x{size}" + ("" if dtype == "float32" else f" {dtype}")
-    options = (
-        {} if precision == "default" else {"precision": precision}
-    )  # A keyword shows in a small product.
+    # A keyword would show in a small product's time.
+    options: dict[str, Any] = {} if precision == "default" else {"precision": precision}
     return _Workload(
         name, 2 * size**3, lambda: partial(uif.matmul, a, b, **options), partial(np.matmul, a, b)
     )

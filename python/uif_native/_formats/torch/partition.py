@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import fx
 
-from ..._graph.assembly import NamedNode
-from ..._spec.types import Array
-from .aten import TRANSLATIONS, NotTranslatable, Value
+from ..._graph.assembly import NamedNode, Outline
+from .draft import Draft
+from .options import Options
 from .segment import Segment
+from .sizes import derive_sizes_from_inputs, fixed
+from .translation import Run, find_runs
 
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm"}
-_WEIGHT_POSITIONS = {
-    torch.ops.aten.convolution.default: 1,
-    torch.ops.aten.mm.default: 1,
-    torch.ops.aten.addmm.default: 2,
-}
+_PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
+_FEW_ROWS, _LARGE_WEIGHTS = 4, 1 << 18
 
 
-def _is_plain(value: object) -> bool:
-    """A float32 tensor on the CPU, with some elements and some axes."""
-    return (
-        isinstance(value, torch.Tensor)
-        and (value.dtype, value.device.type, value.layout) == (torch.float32, "cpu", torch.strided)
-        and 1 <= value.ndim <= 6
-        and all(size > 0 for size in value.shape if isinstance(size, int))
-    )
+def replace_segments(module: fx.GraphModule, stored: set[fx.Node], options: Options) -> None:
+    """`stored` are the inputs that are the model's own parameters and buffers."""
+    derive_sizes_from_inputs(module.graph)
+    # Backwards, so that a run's inputs still have the names that it was translated with.
+    for run in reversed(find_runs(module.graph, stored)):
+        _replace(module.graph, run, stored, options)
+    module.recompile()
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -39,147 +34,78 @@ def _is_view(node: fx.Node) -> bool:
     return bool(getattr(node.target, "is_view", False))
 
 
-def _alias(source: str, name: str) -> NamedNode:
-    return NamedNode("Identity", [str(source)], [name], {}, name)
+def _layers(parts: Sequence[NamedNode], fed: set[str]) -> list[NamedNode]:
+    """The products whose weights do not depend on what is `fed`."""
+    varying = set(fed)
+    for part in parts:
+        if not varying.isdisjoint(part.inputs):
+            varying.update(part.outputs)
+    return [part for part in parts if part.op in _PRODUCTS and part.inputs[1] not in varying]
 
 
-class _Translator:
-    """Translates an ATen graph node by node, under the names that its values have there."""
-
-    def __init__(self, weights: set[fx.Node]) -> None:
-        self.from_weights = set(weights)  # And what we can compute from them alone.
-        self.nodes: dict[fx.Node, list[NamedNode]] = {}
-        self.constants: dict[str, Array] = {}
-
-    def translate(self, node: fx.Node) -> None:
-        if node.target is operator.getitem:
-            known = node.all_input_nodes[0] in self.nodes
-            made = [_alias(f"{node.args[0]}[{node.args[1]}]", node.name)] if known else None
-        else:
-            made = (
-                self._operator(node) if node.op == "call_function" and node.target in TRANSLATIONS else None
-            )
-        if made is not None:
-            self.nodes[node] = made
-            if self.from_weights.issuperset(node.all_input_nodes):
-                self.from_weights.add(node)
-
-    def _operator(self, node: fx.Node) -> list[NamedNode] | None:
-        translation, made = TRANSLATIONS[node.target], list[NamedNode]()
-
-        def add(op: str, *inputs: str | Array, **attributes: Any) -> str:
-            output = f"{node.name}.{len(made)}"
-            names = [str(x) if isinstance(x, str) else f"{output}.{index}" for index, x in enumerate(inputs)]
-            self.constants |= {
-                name: x for name, x in zip(names, inputs, strict=True) if not isinstance(x, str)
-            }
-            made.append(NamedNode(op, names, [output], attributes, node.name))
-            return output
-
-        def value_of(source: fx.Node) -> Any:
-            example = source.meta.get("val")
-            if isinstance(example, torch.SymInt) and translation.takes_sizes:
-                return example
-            if not _is_plain(example):
-                raise NotTranslatable
-            value = Value(source.name)
-            value.example, value.is_weight = source.meta["val"], source in self.from_weights
-            return value
-
-        try:
-            arguments, keywords = fx.map_arg((node.args, node.kwargs), value_of)
-            result = translation.function(add, *arguments, **keywords)
-        except NotTranslatable:
-            return None
-        if isinstance(result, str):
-            return [*made, _alias(result, node.name)] if _is_plain(node.meta["val"]) else None
-        if not all(
-            user.target is operator.getitem and user.args[1] in range(len(result)) for user in node.users
-        ):
-            return None  # Such as the indices of a max pool.
-        return [
-            *made,
-            *(_alias(name, f"{node.name}[{index}]") for index, name in enumerate(result)),
-        ]
+def _is_bound_by_weights(draft: Draft, layers: Sequence[NamedNode], filters: set[fx.Node]) -> bool:
+    """As in decoding one token. To check packed weights would then take as long as to use them."""
+    rows = [draft.rows.get(layer.outputs[0]) for layer in layers]
+    elements = sum(fixed(x.meta["val"].numel()) or 0 for x in filters)
+    return all(count and count <= _FEW_ROWS for count in rows) and elements >= _LARGE_WEIGHTS
 
 
-def _describes_size(node: fx.Node) -> bool:
-    """Arithmetic on the sizes of the inputs, which need not interrupt a segment."""
-    sources = node.all_input_nodes
-    return isinstance(node.meta.get("val"), torch.SymInt) and all(
-        source.op == "placeholder" or _describes_size(source) for source in sources
-    )
+def _names_read(parts: Sequence[NamedNode], outputs: Sequence[str]) -> set[str]:
+    return {*outputs, *(name for part in parts for name in part.inputs)}
 
 
-def _worth_packing(graph: fx.Graph, stored: set[fx.Node]) -> set[fx.Node]:
-    """The layers' weights, and vectors, which may fold into them.
-
-    Any other stored tensor is read in every call. It may be a streaming model's state, and a new state must
-    not cost a packing of all the weights.
-    """
-    filters = set[fx.Node]()
-    for node in reversed(graph.nodes):
-        if node in filters:
-            filters.update(node.all_input_nodes)
-        elif node.target in _WEIGHT_POSITIONS:
-            fx.map_arg(node.args[_WEIGHT_POSITIONS[node.target]], filters.add)
-
-    def is_vector(value: object) -> bool:
-        return isinstance(value, torch.Tensor) and sum(str(size) != "1" for size in value.shape) <= 1
-
-    return {node for node in stored if node in filters or is_vector(node.meta.get("val"))}
+def _is_vector(node: fx.Node) -> bool:
+    example = node.meta["val"]
+    return example.dtype == torch.float32 and sum(fixed(size) != 1 for size in example.shape) <= 1
 
 
-def replace_segments(module: fx.GraphModule, stored: set[fx.Node]) -> None:
-    """`stored` are the inputs that are the model's own parameters and buffers."""
-    graph = module.graph
-    weights = _worth_packing(graph, stored)
-    translator = _Translator(weights)
-    for node in graph.nodes:
-        translator.translate(node)
-    ordered = [node for node in graph.nodes if not _describes_size(node)]
-    runs = [
-        list(run)
-        for translated, run in itertools.groupby(ordered, translator.nodes.__contains__)
-        if translated
-    ]
-    for run in reversed(runs):  # So that a run's inputs still have the names that it was translated with.
-        parts = [part for node in run for part in translator.nodes[node]]
-        if any(part.op in _PRODUCTS for part in parts):  # Anything less is not worth the copies in and out.
-            _replace(graph, run, parts, translator.constants, weights)
-    module.recompile()
+def _copied(nodes: Sequence[fx.Node], inputs: Sequence[fx.Node], outputs: Sequence[fx.Node]) -> fx.Graph:
+    graph = fx.Graph()
+    copies = {node: graph.placeholder(node.name) for node in inputs}
+    for node in nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+    graph.output([copies[node] for node in outputs])
+    return graph
 
 
-def _replace(
-    graph: fx.Graph,
-    run: Sequence[fx.Node],
-    parts: list[NamedNode],
-    constants: dict[str, Array],
-    weights: set[fx.Node],
-) -> None:
+def _replace(graph: fx.Graph, run: Run, stored: set[fx.Node], options: Options) -> None:
     # A view that is read outside is left to PyTorch, so that it still shares memory with what it views.
-    inside, outputs = set(run), list[fx.Node]()
-    for node in reversed(run):
+    nodes, inside, outputs = list(run.names), set(run.names), list[fx.Node]()
+    for node in reversed(nodes):
         if not inside.issuperset(node.users):
             if _is_view(node):
                 inside.remove(node)
             else:
                 outputs.append(node)
-    if not outputs:
-        return
-    read = {name for part in parts for name in part.inputs}
-    sources = dict.fromkeys(source for node in run for source in node.all_input_nodes)
-    inputs = [source for source in sources if source.name in read and source not in set(run)]
-    fed, fixed = [x for x in inputs if x not in weights], [x for x in inputs if x in weights]
-    segment = Segment(parts, constants, fed, fixed, outputs)
-    end = run[-1].next
+    names = [str(run.names[node]) for node in outputs]
+    parts = run.draft.needed(names)
+    read = _names_read(parts, names)
+    sources = list(dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in run.names))
+    layers = _layers(parts, {x.name for x in sources if x not in stored})
+    if not layers and not any(part.op == "Attention" for part in parts):
+        return  # Anything less is not worth the copies in and out.
+
+    # The layers' weights are packed, and so are vectors, which may fold into them. Any other stored tensor is
+    # read where it lies: an embedding table, or a streaming model's state, which must not cost a packing.
+    matrices = [layer.inputs[1] for layer in layers]
+    made_of = _names_read(run.draft.needed(matrices), matrices)
+    filters = {x for x in sources if x.name in made_of}
+    if options.check_weights and _is_bound_by_weights(run.draft, layers, filters):
+        filters = set()
+    weights = [x for x in sources if x in filters or (x.name in read and x in stored and _is_vector(x))]
+    fed = [x for x in sources if x.name in read and x not in weights]
+    unread = [x for x in sources if x.name not in read]
+    constants = {name: array for name, array in run.draft.constants.items() if name in read}
+    original = _copied(nodes, [*fed, *weights, *unread], outputs)
+    segment = Segment(Outline(parts, constants, names), original, fed, weights, outputs, options)
+    end = nodes[-1].next
     with graph.inserting_before(end):
-        call = graph.call_function(segment.run, (fed, fixed))
+        call = graph.call_function(segment.run, (fed, weights, unread))
         for index, node in enumerate(outputs):
             node.replace_all_uses_with(graph.call_function(operator.getitem, (call, index)))
-    for node in run:
+    for node in nodes:
         if node not in inside:
             end.prepend(node)
-    for node in reversed(run):
+    for node in reversed(nodes):
         if node in inside:
             graph.erase_node(node)
