@@ -40,7 +40,7 @@ def test_functions_of_reals(dtype, tolerance):
         for op, function in FUNCTIONS.items():
             expected = function(x.astype(np.float64)).astype(dtype)
             assert_allclose(run_node(op, x), expected, rtol=tolerance, err_msg=op)
-        for power in (2, 0.5, -1, 1.5):
+        for power in (2, 3, 0.5, -1, 1.5):
             exponent = np.full(len(x), power, dtype)
             expected = np.power(x.astype(np.float64), exponent).astype(dtype)
             assert_allclose(run_node("Pow", x, exponent), expected, rtol=tolerance)

@@ -76,9 +76,12 @@ template <class T>
 void raise(std::byte* const* rows, int64_t count) {
   const T* exponents = row_of<T>(rows, 1);
   int others = 0;
-  for (int64_t i = 0; i < count; ++i) others += exponents[i] != 2;
-  (others ? binary<T>([](T x, T y) { return Arithmetic<T>::pow(x, y); })
-          : binary<T>([](T x, T) { return Arithmetic<T>::mul(x, x); }))(rows, count);
+  for (int64_t i = 0; i < count; ++i) others += exponents[i] != exponents[0];
+  using A = Arithmetic<T>;
+  if (!others && exponents[0] == 2) return binary<T>([](T x, T) { return A::mul(x, x); })(rows, count);
+  if (!others && exponents[0] == 3)
+    return binary<T>([](T x, T) { return A::mul(A::mul(x, x), x); })(rows, count);
+  binary<T>([](T x, T y) { return A::pow(x, y); })(rows, count);
 }
 
 // clang-format off

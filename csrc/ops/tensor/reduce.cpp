@@ -1,6 +1,7 @@
 #include "ops/tensor/reduce.h"
 
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 #include "ops/tensor/elementwise.h"
@@ -114,6 +115,12 @@ void for_each_row(const Stack& x, const Body& body) {
 }
 
 void add_up(const Stack& x, double divisor, float* out) {
+  constexpr int64_t kShortRow = 8;  // Calling the kernel would take longer than the sum.
+  if (x.inner == 1 && x.n < kShortRow) {
+    return for_each_row(x, [&](const kernels::TensorKernels&, int64_t index) {
+      out[index] = static_cast<float>(std::accumulate(row(x, index), row(x, index + 1), 0.0) / divisor);
+    });
+  }
   if (x.inner == 1) {
     return for_each_row(x, [&](const kernels::TensorKernels& k, int64_t index) {
       out[index] = static_cast<float>(k.sum(row(x, index), x.n) / divisor);

@@ -44,8 +44,9 @@ struct Arithmetic {
   }
   static T pow(T base, T exponent) {
     if constexpr (kReal) {
-      // The powers that normalisations spell out have shorter ways.
+      // The powers that normalisations and GELU spell out have shorter ways.
       if (exponent == 2) return base * base;
+      if (exponent == 3) return base * base * base;
       if (exponent == T{0.5} && base > 0) return std::sqrt(base);
       return std::pow(base, exponent);
     } else {
