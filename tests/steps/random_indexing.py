@@ -115,3 +115,11 @@ def make_multinomial(rng):
     certain, dtype = rng.integers(5, size=(rng.integers(4), 1)), np.dtype(pick(rng, ["i4", "i8"]))
     logits = np.where(np.arange(5) == certain, 0, -np.inf).astype(FLOAT32)
     return Case([logits], {"dtype": dtype, "seed": 1, "samples": 3}, certain.repeat(3, 1).astype(dtype))
+
+
+@maker
+def make_bags(rng):
+    table, averages = scattered(rng, (5, pick(rng, [0, 1, 7, 64]))), flag(rng)
+    indices = rng.integers(-5, 5, any_shape(rng, 1)[:3], pick(rng, ["i4", "i8"]))
+    expected = table[indices].sum(-2) / FLOAT32.type(max(indices.shape[-1], 1) if averages else 1)
+    return Case([table, indices], {"averages": averages, "keeps_axis": False}, expected)
