@@ -42,6 +42,15 @@ void Sampler<T>::flush() {
   const T* weights = weights_.data() + (used_ - pixels * taps_);
   std::byte* out = std::exchange(out_, out_ + pixels * pixel_bytes_);
   if (taps_ == 0) return static_cast<void>(std::memset(out, 0, static_cast<size_t>(pixels * pixel_bytes_)));
+  if (combination_ == Combination::sum && channels_ == 1) {  // The kernel would use one lane.
+    for (int64_t pixel = 0, tap = 0; pixel < pixels; ++pixel) {
+      T sum = 0;
+      for (const int64_t end = tap + taps_; tap < end; ++tap)
+        sum += weights[tap] * *reinterpret_cast<const T*>(image_ + offsets[tap]);
+      reinterpret_cast<T*>(out)[pixel] = sum;
+    }
+    return;
+  }
   if constexpr (std::is_same_v<T, float>) {
     if (combination_ == Combination::sum) {
       return runtime::active_kernels().tensor.weighted_sum(

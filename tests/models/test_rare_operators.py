@@ -109,6 +109,12 @@ def test_deformable_convolution():
     assert_written_agrees(*node_model("DeformConv", operands, **options))
 
 
+@pytest.mark.parametrize("corners", [0, 1])
+def test_affine_grid(corners):
+    check_node("AffineGrid", normal(1, 2, 3), [1, 3, 4, 5], align_corners=corners, tolerance=1e-6)
+    check_node("AffineGrid", normal(2, 3, 4), [2, 1, 3, 2, 5], align_corners=corners, tolerance=1e-6)
+
+
 def encoded(pixels):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG")

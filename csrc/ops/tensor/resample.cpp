@@ -1,6 +1,7 @@
 #include "ops/tensor/resample.h"
 
 #include <cstring>
+#include <utility>
 
 #include "kernels/table.h"
 #include "ops/tensor/split.h"
@@ -78,7 +79,8 @@ class Pooler {
       w.divisor =
           static_cast<float>(static_cast<double>(depth.counted) * static_cast<double>(height.counted) *
                              static_cast<double>(width.counted) / x_.quantization.scale);
-      (pooling_.average ? table_.tensor.average : table_.tensor.maximum)[static_cast<int>(x_.type)](w);
+      (pooling_.average ? table_.tensor.average
+                        : table_.tensor.maximum)[static_cast<int>(x_.type)](joined(w));
     }
     if (narrows) {
       const kernels::Rows rows{target, w.out_stride, run.start(out_), out_.strides[kWidth], pixels, channels};
@@ -88,6 +90,13 @@ class Pooler {
 
  private:
   static constexpr int64_t kManyTaps = 256, kUncheckedTaps = 1 << 21;
+
+  // Pixels that adjoin on both sides are one wide pixel, which fills the vectors however few the channels.
+  kernels::Windows joined(kernels::Windows w) const {
+    if (w.x_stride == w.channels * size_of(x_.type) && w.out_stride == w.channels * kFloat)
+      w.channels *= std::exchange(w.pixels, 1);
+    return w;
+  }
 
   Span span(int axis, int64_t position) const {
     return pooling_.span(axis, x_.shape[kDepth + axis], position);
@@ -128,12 +137,9 @@ class Blender {
   void operator()(const Run& run) {
     const auto& [depth, height, width] = axes_;
     const int64_t channels = x_.shape[kChannel], pixel = channels * kFloat;
-    const auto sources = width.sources.begin();
-    const auto [lowest, highest] =
-        std::minmax_element(sources + run.first * width.taps, sources + run.end * width.taps);
-    const int64_t columns = *highest - *lowest + 1;
+    if (run.first != listed_) list_columns(run);
     runtime::Scratch scratch;
-    byte* const blended = scratch.take(columns * pixel);
+    byte* const blended = scratch.take(columns_ * pixel);
 
     offsets_.clear();
     weights_.clear();
@@ -144,32 +150,39 @@ class Blender {
       }
     }
     const bool dense = x_.strides[kWidth] == pixel;
-    const byte* corner = x_.data + run.image * x_.strides[kBatch] + *lowest * x_.strides[kWidth];
+    const byte* corner = x_.data + run.image * x_.strides[kBatch] + lowest_ * x_.strides[kWidth];
     weighted_sum_({corner, x_.strides[kWidth], offsets_.data(), weights_.data(), 0, depth.taps * height.taps,
-                   dense ? 1 : columns, dense ? columns * channels : channels, blended, pixel, 0, 1});
+                   dense ? 1 : columns_, dense ? columns_ * channels : channels, blended, pixel, 0, 1});
 
-    if (channels == 1) return blend_values(run, reinterpret_cast<const float*>(blended), *lowest);
-    offsets_.resize((run.end - run.first) * width.taps);
-    for (size_t i = 0; i < offsets_.size(); ++i)
-      offsets_[i] = (width.sources[run.first * width.taps + i] - *lowest) * pixel;
-    weighted_sum_({blended, 0, offsets_.data(), &width.weights[run.first * width.taps], width.taps,
+    if (channels == 1) return blend_values(run, blended);
+    weighted_sum_({blended, 0, column_offsets_.data(), &width.weights[run.first * width.taps], width.taps,
                    width.taps, run.end - run.first, channels, run.start(out_), out_.strides[kWidth], 0, 1});
   }
 
  private:
-  // The kernel would use one lane of each vector. `row` starts at the column `lowest`.
-  void blend_values(const Run& run, const float* row, int64_t lowest) const {
+  // The same for every row.
+  void list_columns(const Run& run) {
+    const auto sources = axes_[2].sources.begin();
+    column_offsets_.assign(sources + run.first * axes_[2].taps, sources + run.end * axes_[2].taps);
+    const auto [lowest, highest] = std::minmax_element(column_offsets_.begin(), column_offsets_.end());
+    listed_ = run.first, lowest_ = *lowest, columns_ = *highest - *lowest + 1;
+    for (int64_t& offset : column_offsets_) offset = (offset - lowest_) * x_.shape[kChannel] * kFloat;
+  }
+
+  // The kernel would use one lane of each vector.
+  void blend_values(const Run& run, const byte* row) const {
     const int64_t taps = axes_[2].taps, step = out_.strides[kWidth];
-    const int64_t* sources = &axes_[2].sources[run.first * taps];
+    const int64_t* sources = column_offsets_.data();
+    const auto at = [row](int64_t offset) { return *reinterpret_cast<const float*>(row + offset); };
     const float* weights = &axes_[2].weights[run.first * taps];
     byte* target = run.start(out_);
     for (int64_t left = run.end - run.first; left > 0;
          --left, sources += taps, weights += taps, target += step) {
-      float sum = row[sources[0] - lowest] * weights[0];
+      float sum = at(sources[0]) * weights[0];
       if (taps == 2) {
-        sum += row[sources[1] - lowest] * weights[1];
+        sum += at(sources[1]) * weights[1];
       } else {
-        for (int64_t tap = 1; tap < taps; ++tap) sum += row[sources[tap] - lowest] * weights[tap];
+        for (int64_t tap = 1; tap < taps; ++tap) sum += at(sources[tap]) * weights[tap];
       }
       *reinterpret_cast<float*>(target) = sum;
     }
@@ -178,7 +191,8 @@ class Blender {
   kernels::Combine weighted_sum_;
   const View &x_, &out_;
   const ResizeAxes& axes_;
-  std::vector<int64_t> offsets_;
+  int64_t listed_ = -1, lowest_ = 0, columns_ = 0;  // the run's first column, and those of the input it needs
+  std::vector<int64_t> offsets_, column_offsets_;
   std::vector<float> weights_;
 };
 

@@ -58,13 +58,16 @@ struct PlainPool {
     bool is_first = true;
     for_each_tap(image, spans, [&](const std::byte* tap, int64_t cell) {
       const T* const values = reinterpret_cast<const T*>(tap);
-      for (int64_t c = 0; c < channels; ++c) {
-        if (pooling.average) {
-          if constexpr (std::is_floating_point_v<T>) results[c] += values[c];
-        } else if (is_first || (!(values[c] <= results[c]) && results[c] == results[c])) {
-          results[c] = values[c];
-          if (found) found[c] = (image * channels + c) * plane + cell;
-        }
+      if constexpr (std::is_floating_point_v<T>) {
+        for (int64_t c = 0; pooling.average && c < channels; ++c) results[c] += values[c];
+      }
+      // Without branches, which would be mispredicted half of the time.
+      const T* const choices[] = {results, values};
+      for (int64_t c = 0, place = image * channels * plane + cell; !pooling.average && c < channels;
+           ++c, place += plane) {
+        const bool wins = is_first | (!(values[c] <= results[c]) & (results[c] == results[c]));
+        results[c] = choices[wins][c];
+        if (found) found[c] += wins * (place - found[c]);
       }
       is_first = false;
     });

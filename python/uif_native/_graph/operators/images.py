@@ -152,6 +152,30 @@ def _joined(add: Builder, *parts: Value | list[int]) -> Value:
     return add("Concat", *(x if isinstance(x, Value) else _integers(*x) for x in parts), axis=0)
 
 
+@operator("AffineGrid")
+def affine_grid(theta: Value, size: Value, *, align_corners: int = 0) -> Work:
+    def transform(theta: Array, size: Array) -> Array:
+        rank = size.size - 2
+        if rank not in (2, 3) or size.ndim != 1 or theta.shape != (size[0], rank, rank + 1):
+            raise ValueError(f"theta of shape {theta.shape} does not suit size={size}")
+        batch, _, *image = size.tolist()
+        check_size((batch, *image, rank), theta.dtype)
+        grid = theta[..., rank].reshape(batch, rank, *[1] * rank)
+        for axis, cells in enumerate(image):
+            edge = 1 if align_corners else 1 - 1 / max(cells, 1)
+            places = np.linspace(-edge, edge, cells, dtype=theta.dtype).reshape(
+                cells, *[1] * (rank - axis - 1)
+            )
+            grid = grid + theta[..., rank - 1 - axis].reshape(batch, rank, *[1] * rank) * places
+        return np.moveaxis(grid, 1, -1)
+
+    def result() -> Sizes:
+        sizes = as_sizes(size)
+        return *sizes[:1], *sizes[2:], len(sizes) - 2
+
+    return host(transform, theta.dtype, result)
+
+
 @operator("ImageDecoder", choices={"pixel_format": ("RGB", "BGR", "Grayscale")})
 def decode_image(encoded: Value, *, pixel_format: str = "RGB") -> Work:
     if encoded.dtype != UINT8:
