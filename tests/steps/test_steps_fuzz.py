@@ -71,7 +71,17 @@ def assert_close(result, expected):
 
 
 def test_every_kind_has_random_cases():
-    assert set(MAKERS) == native.KINDS
+    on_sequences = {"split_into_items", "join_items", "count_items", "item_at", "insert_item", "erase_item"}
+    # Those have test_steps_sequences.py, and these have tests/models/test_control_flow.py.
+    assert {
+        *MAKERS,
+        *on_sequences,
+        "make_sequence",
+        "absent",
+        "present",
+        "is_present",
+        "loop",
+    } == native.KINDS
 
 
 @pytest.mark.parametrize("kind", MAKERS)

@@ -47,7 +47,8 @@ class Model:
         self.outputs: tuple[Port, ...] = network.outputs
         self._names = tuple(port.name for port in self.inputs)
         self._device, self._threads = BACKEND.name, threads
-        is_plain = all(map(border.is_plain, (*self.inputs, *self.outputs)))
+        self._takes_arrays = all(map(border.is_plain, self.inputs))
+        is_plain = self._takes_arrays and all(map(border.is_plain, self.outputs))
         self._converts = not is_plain or border.has_handles(network.graph)
         self._defaults: frozenset[str] = frozenset()
         if variants := network.variants:
@@ -58,7 +59,7 @@ class Model:
         with own_threads(threads):
             simplify(network.graph)
             self._program = BACKEND.bind(lower(network.graph, BACKEND, algorithm))
-            if all(port.shape is not None and border.is_plain(port) for port in self.inputs):
+            if self._takes_arrays and all(port.shape is not None for port in self.inputs):
                 # Where sizes have to be guessed, only a wrong type is sure to be the model's fault.
                 is_certain = all(map(ports.is_fixed, self.inputs))
                 self._program.check(tuple(map(ports.zeros, self.inputs)), sizes_too=is_certain)
@@ -143,7 +144,8 @@ class Model:
                 return run(feeds, wanted) or run(self._accept(feeds), wanted) or []
             given = self.outputs if wanted is None else [self.outputs[index] for index in wanted]
             with texts.one_run():
-                return list(map(border.give, given, run(self._accept(feeds), wanted) or []))
+                results = (self._takes_arrays and run(feeds, wanted)) or run(self._accept(feeds), wanted)
+                return list(map(border.give, given, results or []))
         finally:
             runtime.exchange_own_thread_count(before)
 

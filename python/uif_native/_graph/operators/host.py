@@ -25,12 +25,11 @@ def host(
     dtypes = [dtype, *(each for each, _ in further)]
 
     def call(*inputs: Array | None) -> tuple[Array, ...]:
-        with np.errstate(all="ignore"):
-            try:
+        try:
+            with np.errstate(all="ignore"):
                 results = function(*inputs)
-                pairs = zip(results if further else [results], dtypes, strict=True)
-                return tuple(np.require(np.asarray(x).astype(to, copy=False), None, "A") for x, to in pairs)
-            except (IndexError, ArithmeticError, MemoryError, TypeError) as error:
-                raise ValueError(str(error)) from error  # The run adds which node it was.
+                return tuple(map(np.asarray, results if further else [results], dtypes))
+        except (IndexError, ArithmeticError, MemoryError, TypeError) as error:
+            raise ValueError(str(error)) from error  # The run adds which node it was.
 
     return Work("host", dtype, shape, {"function": call}, further=further)

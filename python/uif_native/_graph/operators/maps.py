@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,7 +29,8 @@ def zip_map(
     def dictionaries(scores: Array) -> Array:
         if scores.ndim not in (1, 2) or scores.shape[-1] != len(labels):
             raise ValueError(f"it needs rows of {len(labels)} scores, one for each label")
-        return texts.keep([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores).tolist()])
+        rows = scores.tolist() if scores.ndim == 2 else [scores.tolist()]
+        return texts.keep(list(map(dict, map(zip, itertools.repeat(labels), rows))))
 
     return host(dictionaries, HANDLE, ())._replace(narrow=OBJECT)
 
