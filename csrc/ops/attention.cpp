@@ -27,6 +27,13 @@ struct Range {
 byte* bytes(float* values) { return reinterpret_cast<byte*>(values); }
 float* floats(byte* data) { return reinterpret_cast<float*>(data); }
 
+void fill_where(const byte* __restrict flags, bool when, float value, float* __restrict x, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const float kept = x[i];
+    x[i] = (flags[i] != byte{0}) == when ? value : kept;
+  }
+}
+
 // Some queries of all the heads that share one head of k and v. Its rows go by query, and then by head.
 class Task {
  public:
@@ -217,6 +224,12 @@ class Task {
   // What pads the scores to whole vectors is hidden too.
   void mask(int64_t query, int64_t queries, Range keys) {
     const int64_t count = keys.end - keys.begin, padded = round_up(count, engine_.lanes);
+    for (int64_t row = 0; row < queries * call_.group && call_.flags.data; ++row) {
+      const byte* flags = call_.flags.row(sample_, head_ * call_.group + modulo(row, call_.group),
+                                          first_ + query + quotient(row, call_.group)) +
+                          keys.begin;
+      fill_where(flags, call_.fills_when, call_.fill, scores_ + row * score_stride_, count);
+    }
     for (int64_t member = 0; member < call_.group && call_.mask.data; ++member) {
       update(kernels::Formula::add, scores_ + member * score_stride_, call_.group * score_stride_, queries,
              count, {bytes(row_of(call_.mask, query, member) + keys.begin), call_.mask.strides[2], false});

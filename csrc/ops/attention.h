@@ -31,6 +31,11 @@ struct Attention {
   float scale = 1, softcap = 0;
   ZeroRows zero_rows = ZeroRows::none;
 
+  // A byte for each score, in contiguous rows, or none. Some scores are replaced before the mask is added.
+  Heads flags;
+  bool fills_when = false;
+  float fill = 0;
+
   // The first query stands at `position` among the keys. With `lengths`, one for each sample, the last query
   // stands at the sample's last key instead.
   int64_t position = 0;

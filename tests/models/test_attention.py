@@ -48,7 +48,7 @@ def test_many_blocks_of_keys(queries, depth, window, variant):
     assert_as_textbook("Attention", q, k, v, mask, None, None, np.array([601, 290]), **window)
 
 
-@pytest.mark.parametrize("dtype", [np.float32])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("mode", range(4))
 @pytest.mark.parametrize(
     "window", [{"is_causal": 1}, {"left_window_size": 1, "right_window_size": 2}], ids=str

@@ -50,7 +50,9 @@ def make_attention(rng):
     )
     parameters = {"scale": 2.0**-8, "softcap": 0.0, "behind": behind, "ahead": ahead}
     return Case(
-        [q, k, v, mask, None, lengths], parameters, _weighted(np.where(seen, scores, -np.inf), v, group, 0)
+        [q, k, v, mask, None, None, None, lengths],
+        parameters,
+        _weighted(np.where(seen, scores, -np.inf), v, group, 0),
     )
 
 
@@ -58,11 +60,14 @@ def make_attention(rng):
 def make_softmax_product(rng):
     batch, heads, group, queries, keys, depth, width = _sizes(rng)
     q = _floats(rng, pick(rng, [1, batch]), heads * group, queries, depth)
-    k, v = _floats(rng, batch, heads, depth, keys), _floats(rng, pick(rng, [1, batch]), heads, keys, width)
-    scores = q.astype("f8") @ k.repeat(group, 1) * 2.0**-8
-    mask = fitting(rng, scores, "f4")
-    parameters = {"scale": 2.0**-8, "repeats": group, "guarded": flag(rng)}
-    return Case([q, k, v, mask], parameters, _weighted(scores + mask, v, group, np.nan))
+    k, v = _floats(rng, batch, heads, keys, depth), _floats(rng, pick(rng, [1, batch]), heads, keys, width)
+    scores = q.astype("f8") @ k.repeat(group, 1).swapaxes(2, 3) * 2.0**-8
+    mask, flags, when = fitting(rng, scores, "f4"), fitting(rng, scores, bool), flag(rng)
+    expected = _weighted(np.where(flags == when, -3.0, scores) + mask, v, group, np.nan)
+    repeated = [np.broadcast_to(x[:, :, None], (len(x), heads, group, *x.shape[2:])) for x in (k, v)]
+    shapes = [np.array(x.repeat(group, 1).shape) for x in (k, v)]
+    parameters = {"scale": 2.0**-8, "guarded": flag(rng), "fill": -3.0, "fills_when": when}
+    return Case([q, *repeated, mask, *shapes, flags], parameters, expected)
 
 
 @maker

@@ -18,33 +18,64 @@ ops::Heads heads(const Tensor& x) {
   return {x.data(), {x.strides[0], x.strides[1], x.strides[2], x.strides[3]}};
 }
 
-// What to add to scores of this shape, with contiguous rows. What is broadcast stays so.
-Tensor additive(Run& run, Tensor mask, const Sizes& shape) {
-  mask = mask.broadcast(shape);
+// The part of x that is not merely repeated by broadcasting it to scores of this shape.
+Tensor distinct_rows(Tensor x, const Sizes& shape) {
+  x = x.broadcast(shape);
   for (int axis = 0; axis < 3; ++axis) {
-    if (mask.strides[axis] == 0 && shape[axis] > 1) mask = mask.sliced(axis, 0, 1);
+    if (x.strides[axis] == 0 && shape[axis] > 1) x = x.sliced(axis, 0, 1);
   }
-  if (mask.type == Type::boolean) {
-    mask = select(run, Role::temporary, mask, Tensor::scalar(Type::f32, &kZero),
-                  Tensor::scalar(Type::f32, &kHidden));
-  } else if (mask.type != Type::f32) {
-    mask = cast(run, Role::temporary, mask, Type::f32);
-  }
-  if (shape[3] > 1 && mask.strides[3] != mask.item_size()) mask = contiguous(run, mask);
-  return mask.broadcast(shape);
+  return x;
 }
+
+Tensor with_dense_rows(Run& run, const Tensor& x, const Sizes& shape) {
+  const Tensor rows = distinct_rows(x, shape);
+  return (shape[3] > 1 && rows.strides[3] != rows.item_size() ? contiguous(run, rows) : rows)
+      .broadcast(shape);
+}
+
+Tensor additive(Run& run, const Tensor& mask, const Sizes& shape) {
+  if (mask.type == Type::f32) return mask;
+  const Tensor rows = distinct_rows(mask, shape);
+  if (mask.type != Type::boolean) return cast(run, Role::temporary, rows, Type::f32);
+  return select(run, Role::temporary, rows, Tensor::scalar(Type::f32, &kZero),
+                Tensor::scalar(Type::f32, &kHidden));
+}
+
+// Inputs 1 and 2. Inputs 4 and 5, if there are any, are shapes to give them first. That is how exporters
+// repeat heads, and then it takes no copy: each head of k and v counts `repeats` times over.
+struct KeysAndValues {
+  explicit KeysAndValues(Run& run) : k(run.input(1)), v(run.input(2)) {
+    if (!run.optional(4)) return;
+    const Sizes k_shape = read_integers(run.input(4)), v_shape = read_integers(run.input(5));
+    const auto repeats_heads = [](const Tensor& x, const Sizes& to) {
+      return x.rank() == 5 && x.size() > 0 && x.strides[2] == 0 &&
+             to == Sizes{x.shape[0], x.shape[1] * x.shape[2], x.shape[3], x.shape[4]};
+    };
+    if (repeats_heads(k, k_shape) && repeats_heads(v, v_shape) && k.shape[2] == v.shape[2]) {
+      repeats = k.shape[2];
+      for (Tensor* x : {&k, &v}) *x = *x->sliced(2, 0, 1).reshaped(x->shape.part(0, 2) + x->shape.part(3, 5));
+    } else {
+      run.check_size(k.type, k_shape), run.check_size(v.type, v_shape);
+      k = reshape(run, k, k_shape), v = reshape(run, v, v_shape);
+    }
+  }
+
+  Tensor k, v;
+  int64_t repeats = 1;
+};
 
 // q, k, v and out are of (batch, heads, rows, columns), and fit each other.
 void launch(Run& run, ops::Attention call, const Tensor& q, const Tensor& k, const Tensor& v,
-            const Tensor* mask, const Tensor& out) {
+            const Tensor* mask, const Tensor* flags, const Tensor& out) {
   for (const Tensor* x : {&q, &k, &v}) require_type(*x, Type::f32);
-  std::optional<Tensor> terms;
-  if (mask) terms = additive(run, *mask, out.shape.part(0, 3) + Sizes{k.shape[2]});
+  const Sizes scores = out.shape.part(0, 3) + Sizes{k.shape[2]};
+  std::optional<Tensor> terms, choices;
+  if (mask) call.mask = heads(terms.emplace(with_dense_rows(run, additive(run, *mask, scores), scores)));
+  if (flags) call.flags = heads(choices.emplace(with_dense_rows(run, *flags, scores)));
   if (out.size() == 0) return;
   call.batch = q.shape[0], call.kv_heads = k.shape[1], call.group = q.shape[1] / k.shape[1];
   call.queries = q.shape[2], call.keys = k.shape[2], call.depth = q.shape[3], call.value_depth = v.shape[3];
   call.q = heads(q), call.k = heads(k), call.v = heads(v), call.out = heads(out);
-  if (terms) call.mask = heads(*terms);
   const double flops = 2 * static_cast<double>(out.size() / call.value_depth) *
                        static_cast<double>(call.keys) * static_cast<double>(call.depth + call.value_depth);
   if (flops >= 0x1p60) fail({"the product is too large ever to finish"});
@@ -62,8 +93,8 @@ Sizes read_lengths(Run& run, const Tensor& lengths, const Tensor& k) {
   return counts;
 }
 
-// ONNX's Attention. Inputs: q, k and v, a mask, the past keys that k begins with, and each sample's number of
-// keys.
+// ONNX's Attention. Inputs: q, k, v, a mask, two shapes, the past keys that k begins with, and each sample's
+// number of keys.
 const Kind kAttention("attention", [](const Parameter& p) -> Work {
   constexpr int64_t kFarthest = int64_t{1} << 61;
   ops::Attention options;
@@ -73,13 +104,14 @@ const Kind kAttention("attention", [](const Parameter& p) -> Work {
   options.ahead = std::min(p["ahead"].integer(), kFarthest);
   const auto scale = p["scale"] ? std::optional(p["scale"].real()) : std::nullopt;
   return [options, scale](Run& run) {
-    const Tensor &q = run.input(0), &k = run.input(1), &v = run.input(2);
-    const Tensor *mask = run.optional(3), *past = run.optional(4), *lengths = run.optional(5);
+    const KeysAndValues given(run);
+    const Tensor &q = run.input(0), &k = given.k, &v = given.v;
+    const Tensor *mask = run.optional(3), *past = run.optional(6), *lengths = run.optional(7);
     for (const Tensor* x : {&q, &k, &v, past}) {
       if (x && x->rank() != 4) fail({"expected four axes, or three and the numbers of heads"});
     }
     if (q.shape[0] != k.shape[0] || q.shape[3] != k.shape[3] || k.shape.part(0, 3) != v.shape.part(0, 3) ||
-        (k.shape[1] ? q.shape[1] % k.shape[1] : q.shape[1]) != 0) {
+        (k.shape[1] ? q.shape[1] % (k.shape[1] * given.repeats) : q.shape[1]) != 0) {
       fail({"queries ", q.shape, ", keys ", k.shape, " and values ", v.shape, " do not fit each other"});
     }
     const Tensor out =
@@ -91,46 +123,46 @@ const Kind kAttention("attention", [](const Parameter& p) -> Work {
     call.lengths = lengths ? counts.begin() : nullptr;
     // A mask that is too short hides the rest.
     const int64_t keys = mask && mask->rank() ? std::min(mask->shape.back(), k.shape[2]) : k.shape[2];
-    launch(run, call, q, k.sliced(2, 0, keys), v.sliced(2, 0, keys), mask, out);
+    launch(run, call, q, k.sliced(2, 0, keys), v.sliced(2, 0, keys), mask, nullptr, out);
     run.give(out);
   };
 });
 
-// softmax(scale * q @ k + mask) @ v, with the broadcasting of those operators and up to four axes. Each head
-// of k and v counts `repeats` times over. With `guarded`, a weight that is NaN becomes zero.
+// softmax(scale * q @ transpose(k) + mask) @ v, with the broadcasting of those operators and up to four axes.
+// Inputs: q, k, v, a mask, two shapes, and flags. A score whose flag is `fills_when` is replaced by `fill`
+// before the mask is added. With `guarded`, a weight that is NaN becomes zero.
 const Kind kSoftmaxProduct("softmax_product", [](const Parameter& p) -> Work {
   ops::Attention call;
   call.scale = static_cast<float>(p["scale"].real());
   call.zero_rows = p["guarded"].flag() ? ops::ZeroRows::all : ops::ZeroRows::none;
-  return [call, repeats = p["repeats"].integer()](Run& run) {
-    const Tensor &q = run.input(0), &k = run.input(1), &v = run.input(2), *mask = run.optional(3);
-    for (const Tensor* x : {&q, &k, &v}) {
-      if (x->rank() < (repeats == 1 ? 2 : 4) || x->rank() > 4)
-        fail({"expected matrices, with up to four axes"});
-    }
+  call.fill = p["fill"] ? static_cast<float>(p["fill"].real()) : 0, call.fills_when = p["fills_when"].flag();
+  return [call](Run& run) {
+    const KeysAndValues given(run);
+    const Tensor &q = run.input(0), &k = given.k, &v = given.v, *mask = run.optional(3),
+                 *flags = run.optional(6);
     if (mask) require_type(*mask, Type::f32);
-    if (repeats < 1 || repeats > 1 << 20) fail({"heads cannot be repeated ", repeats, " times"});
-    const auto front = [](const Tensor& x, int64_t times) {
+    if (flags) require_type(*flags, Type::boolean);
+    const auto front = [](const Tensor& x, int64_t repeats) {
+      if (x.rank() < 2) fail({"expected matrices"});
       Sizes shape = x.shape.part(0, x.rank() - 2);
-      if (times > 1) shape[1] = std::min(shape[1], int64_t{1} << 40) * times;
+      if (repeats > 1) shape[1] *= repeats;
       return shape;
     };
-    const int64_t depth = q.shape.back(), value_depth = v.shape.back();
-    Sizes scores =
-        broadcast_shapes(front(q, 1), front(k, repeats)) + Sizes{q.shape[q.rank() - 2], k.shape.back()};
-    if (mask) scores = broadcast_shapes(scores, mask->shape);
+    const auto rows = [](const Tensor& x) { return x.shape[x.rank() - 2]; };
+    Sizes scores = broadcast_shapes(front(q, 1), front(k, given.repeats));
+    scores.push_back(rows(q)), scores.push_back(rows(k));
+    for (const Tensor* x : {flags, mask}) scores = x ? broadcast_shapes(scores, x->shape) : scores;
+    const Sizes batch = broadcast_shapes(scores.part(0, scores.size() - 2), front(v, given.repeats));
+    if (batch.size() > 2) fail({"expected up to four axes"});
     const int64_t queries = scores[scores.size() - 2], keys = scores.back();
-    if (k.shape[k.rank() - 2] != depth || v.shape[v.rank() - 2] != keys)
-      fail({"the operands' inner sizes differ"});
-    const Sizes batch = broadcast_shapes(scores.part(0, scores.size() - 2), front(v, repeats));
-    if (batch.size() > 2) fail({"expected a mask with up to four axes"});
+    const int64_t depth = q.shape.back(), value_depth = v.shape.back();
+    if (k.shape.back() != depth || rows(v) != keys) fail({"the operands' inner sizes differ"});
 
-    const Sizes outer = Sizes(2 - batch.size(), 1) + batch, shared{outer[0], outer[1] / repeats};
+    const Sizes outer = Sizes(2 - batch.size(), 1) + batch, shared{outer[0], outer[1] / given.repeats};
     const Tensor out = run.allocate(Role::temporary, q.type, outer + Sizes{queries, value_depth},
                                     batch.size() == 2 ? by_token() : plain_order(4));
-    launch(run, call, q.broadcast(outer + Sizes{queries, depth}),
-           k.broadcast(shared + Sizes{depth, keys}).transposed({0, 1, 3, 2}),
-           v.broadcast(shared + Sizes{keys, value_depth}), mask, out);
+    launch(run, call, q.broadcast(outer + Sizes{queries, depth}), k.broadcast(shared + Sizes{keys, depth}),
+           v.broadcast(shared + Sizes{keys, value_depth}), mask, flags, out);
     run.give(reshape(run, out, batch + Sizes{queries, value_depth}));
   };
 });

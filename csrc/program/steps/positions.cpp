@@ -77,20 +77,30 @@ const Kind kRotary("rotary", [](const Parameter& p) -> Work {
   };
 });
 
-// Inputs: a cache, what to write along its `axis`, and where that starts in each sample.
+// Inputs: a cache, what to write along its `axis`, where that starts in each sample, and what to extend the
+// cache with first.
 const Kind kTensorScatter("tensor_scatter", [](const Parameter& p) -> Work {
   return [given = p["axis"].integer(), wraps = p["circular"].flag()](Run& run) {
     const Tensor &cache = run.input(0), &update = run.input(1), *indices = run.optional(2);
-    require_same_type(cache, update);
     const int axis = axis_index(given, cache.rank());
     if (axis == 0) fail({"axis ", given, " is the batch's"});
-    const int64_t room = cache.shape[axis], count = update.rank() == cache.rank() ? update.shape[axis] : 0;
-    if (count > room || update.shape != cache.sliced(axis, 0, count).shape)
-      fail({"the update must have the cache's shape, or be shorter on axis ", axis});
+    const auto length_of = [&](const Tensor& x) {
+      require_same_type(cache, x);
+      Sizes shape = cache.shape;
+      if (x.rank() == cache.rank()) shape[axis] = x.shape[axis];
+      if (x.shape != shape) fail({"the inputs may differ only along axis ", axis});
+      return shape[axis];
+    };
+    const Tensor* more = run.optional(3);
+    const int64_t count = length_of(update), held = cache.shape[axis],
+                  room = held + (more ? length_of(*more) : 0);
+    if (count > room) fail({"a cache of ", room, " has no room for ", count});
     if (indices && indices->shape != Sizes{cache.shape[0]}) fail({"expected an index for each sample"});
-    Tensor out =
-        run.allocate(Role::dense_result, cache.type, cache.shape, plain_order(cache.rank()), {&cache});
-    if (!out.is_same_view(cache)) copy(run, cache, out);
+    Sizes shape = cache.shape;
+    shape[axis] = room;
+    Tensor out = run.allocate(Role::dense_result, cache.type, shape, plain_order(cache.rank()), {&cache});
+    if (!out.is_same_view(cache)) copy(run, cache, out.sliced(axis, 0, held));
+    if (more) copy(run, *more, out.sliced(axis, held, room - held));
     if (!indices || !run.computes()) {
       copy(run, update, out.sliced(axis, 0, count));
       return run.give(std::move(out));

@@ -119,7 +119,7 @@ def attend(
 
     window = {"behind": left_window_size, "ahead": 0 if is_causal else right_window_size}
     parameters = {"scale": scale, "softcap": softcap, **window}
-    return Work("attention", q.dtype, result, parameters, reads=[0, 7, 8, 3, 4, 6])
+    return Work("attention", q.dtype, result, parameters, reads=[0, 7, 8, 3, None, None, 4, 6])
 
 
 # What follows writes attention out, for float64 and for a model that wants the scores.

@@ -28,3 +28,12 @@ def gated_hard_swish(add: Builder, x: Value, gate: Value) -> Value | None:
 @SIMPLIFY.rule(divided(Op("Mul", X, Op("Clip", Op("Add", X, about(3)), about(0), about(6))), 6))
 def clipped_hard_swish(add: Builder, x: Value) -> Value:
     return add("HardSwish", x)
+
+
+_CUBIC = Op("Add", X, Op("Mul", Op("Mul", Op("Mul", X, X), X), about(0.044715)))
+_GATE = Op("Add", Op("Tanh", Op("Mul", _CUBIC, about(math.sqrt(2 / math.pi)))), about(1))
+
+
+@SIMPLIFY.rule(product_of(X, about(0.5), _GATE))
+def approximate_gelu(add: Builder, x: Value) -> Value:
+    return add("Gelu", x, approximate="tanh")
