@@ -16,9 +16,10 @@ namespace {
 constexpr int64_t kFloat = sizeof(float);
 // These two decide the order of the sums: the elements of k and v in a block, and the rows that pack nothing.
 constexpr int64_t kBlockElements = 32 << 10, kFewRows = kernels::kMaxFewRows;
-constexpr int64_t kKeyUnit = kernels::kMaxPanelVectors * kernels::kMaxLanes, kMostBlockKeys = 512;
+constexpr int64_t kKeyUnit = kernels::kMaxPanelVectors * kernels::kMaxLanes;
 // A band's scores stay in L1 or close by, and a task's queries and results in L2.
 constexpr int64_t kBandRows = 24, kTaskElements = 48 << 10;
+constexpr int64_t kFewestTaskRows = 256;  // to repay packing the keys and values
 
 struct Range {
   int64_t begin, end;
@@ -46,8 +47,9 @@ class Task {
     skips_ = hides && is_finite(call.k, call.depth) && is_finite(call.v, call.value_depth);
     adds_window_ = hides && !skips_;
 
-    blocks_ = Cuts::of_at_most(keys_, kKeyUnit,
-                               std::min(kBlockElements / (call.depth + call.value_depth), kMostBlockKeys));
+    blocks_ = Cuts::of_at_most(
+        keys_, kKeyUnit,
+        std::clamp(kBlockElements / (call.depth + call.value_depth), 2 * kKeyUnit, 8 * kKeyUnit));
     band_ = std::min(divide_up(kBandRows, call.group), queries);
     score_stride_ = spread_stride(round_up(blocks_.longest(), kKeyUnit) * kFloat) / kFloat;
     result_stride_ = round_up(call.value_depth, engine_.lanes);
@@ -322,7 +324,8 @@ void attend(const Attention& call) {
   const int threads = threads_for(static_cast<double>(jobs) * rows * static_cast<double>(call.keys) *
                                   static_cast<double>(depths));
   const int64_t band = divide_up(kBandRows, call.group);
-  Cuts queries = Cuts::of_at_most(call.queries, band, kTaskElements / depths / call.group);
+  Cuts queries =
+      Cuts::of_at_most(call.queries, band, std::max(kTaskElements / depths, kFewestTaskRows) / call.group);
   Cuts whole{1, 1, 1};
   share_among(threads, jobs, {0, static_cast<double>(band), 0}, queries, whole);
   runtime::parallel_for(jobs * queries.parts, threads, [&](int64_t index) {
