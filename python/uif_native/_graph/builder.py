@@ -122,12 +122,13 @@ class Builder:
     def _transpose_quantized(self, node: Node) -> Value | None:
         """Quantized weights are transposed as integers, since folding would make floats of them."""
         source = node.operand(0).producer
-        if source is None or any(x and len(x.sizes) > 1 for x in source.inputs[1:]):
+        if source is None or any(x and 1 < x.rank != node.operand(0).rank for x in source.inputs[1:]):
             return None
         integers = self("Transpose", source.inputs[0], **node.attributes)
+        rest = [self("Transpose", x, **node.attributes) if x and x.rank > 1 else x for x in source.inputs[1:]]
         order = list(node.attributes.get("perm") or range(integers.rank)[::-1])
         axis = order.index(source.attributes.get("axis", 1) % len(order)) if order else 0
-        return self(source.op, integers, *source.inputs[1:], **{**source.attributes, "axis": axis})
+        return self(source.op, integers, *rest, **{**source.attributes, "axis": axis})
 
 
 def _is_foldable(node: Node) -> bool:

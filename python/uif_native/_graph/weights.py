@@ -12,6 +12,7 @@ from .folding import is_stored, stored
 from .graph import Node, Value
 
 DENSE = ("MatMul", "Linear", "MatMulInteger")
+_BLOCK_SIZES = [1 << power for power in range(4, 17)]
 
 
 class Weights(NamedTuple):
@@ -23,8 +24,24 @@ def output_axis(node: Node) -> int:
     return 0 if node.op in ("Conv", "ConvInteger") else 1
 
 
+def is_in_blocks(weights: Value) -> bool:
+    """Whether it is a stored matrix of small integers, whose columns are in blocks that the kernels take."""
+    node = weights.producer
+    if node is None or not is_stored(weights) or weights.rank != 2 or 0 in weights.sizes:
+        return False
+    integers, scales, zero_points = node.operand(0), node.operand(1), node.input(2)
+    (depth, columns), size = weights.sizes, node.attributes.get("block_size", 0)
+    if size not in _BLOCK_SIZES or node.attributes["axis"] not in (0, -2) or not is_8bit(integers.dtype):
+        return False
+    fits = zero_points is None or (zero_points.dtype, zero_points.shape) == (integers.dtype, scales.shape)
+    return fits and (scales.dtype, scales.shape) == (FLOAT32, ((depth + size - 1) // size, columns))
+
+
 def has_stored_weights(node: Node) -> bool:
+    """Of a kind that a layer takes."""
     weights = node.operand(1)
+    if node.op == "MatMul" and is_in_blocks(weights):
+        return False
     if not is_stored(weights) or not (weights.dtype == FLOAT32 or is_8bit(weights.dtype)):
         return False
     return node.op not in DENSE or (weights.rank == 2 and 0 not in weights.sizes)

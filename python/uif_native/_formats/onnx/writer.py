@@ -90,7 +90,10 @@ def _written_dtype(value: Value) -> DType:
 
 def _narrow_operand(node: Node) -> str | None:
     harmless = (None,) if node.op == "BitCast" else (None, "float16", "bfloat16")
-    return next((x.narrow for x in (*node.inputs, *node.outputs) if x and x.narrow not in harmless), None)
+    operands = (
+        x for x in (*node.inputs, *node.outputs) if x and (node.op == "BitCast" or x.dtype.kind == "f")
+    )
+    return next((x.narrow for x in operands if x.narrow not in harmless), None)
 
 
 class _Writer:

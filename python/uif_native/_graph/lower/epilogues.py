@@ -34,7 +34,7 @@ def fuse_input(add: Builder, product: Value) -> Value | None:
     """A layer with 8-bit weights reads integers, and any convolution takes in a border of zeros."""
     node = source_of(product)
     x, encoding, geometry = node.operand(0), node.parameters["input"], node.parameters["geometry"]
-    if product.dtype != FLOAT32:
+    if product.dtype != FLOAT32 or node.input(3):  # Its encoding is known only in a run.
         return None
     if node.parameters["layer"].encoding.quantized:
         x, encoding = dequantized(x) or (x, encoding)
@@ -71,7 +71,7 @@ def fuse_residual(add: Builder, product: Value, residual: Value, result: Value) 
         return None
     integers = dequantized(residual) if node.parameters["input"].quantized else None
     residual, encoding = integers or (residual, Encoding(FLOAT32))
-    return _with_epilogue(add, node, result, [node.inputs[0], residual], residual=encoding)
+    return _with_epilogue(add, node, result, [node.inputs[0], residual, *node.inputs[2:]], residual=encoding)
 
 
 @FUSE.rule(Op("activation", LAYER, name="result"))

@@ -128,6 +128,16 @@ def stay_in_8_bits(add: Builder, x: Value, result: Value) -> Value | None:
     return _arithmetic(add, x, target) or _moved(add, x, target)
 
 
+@PREPARE.rule(Op("Gather", Op("DequantizeLinear", name="table"), Named("indices"), name="result"))
+def gather_integers(add: Builder, table: Value, indices: Value, result: Value) -> Value | None:
+    """A table of embeddings stays a quarter of the size."""
+    found = dequantized(table)
+    if found is None:
+        return None
+    rows = add.variant(source_of(result), _like(result, found[1]), [found[0], indices])
+    return add("DequantizeLinear", rows, *source_of(table).inputs[1:])
+
+
 @PREPARE.rule(Op("Shape", Op("DequantizeLinear", Named("integers")), name="result"))
 def measure_integers(add: Builder, integers: Value, result: Value) -> Value:
     return add.variant(source_of(result), result, [integers])

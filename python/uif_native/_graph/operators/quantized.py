@@ -6,18 +6,36 @@ from typing import Any
 
 import numpy as np
 
+from ..._spec.narrow import NARROW, held_dtype, narrow_dtype, narrow_name
 from ..._spec.types import FLOAT32, INT32, INT64, UINT8, DType
 from ..builder import Builder
 from ..graph import Value, Work
+from ..holding import true_dtype
 from ..registry import expansion, operator
 from .host import host
 from .products import convolution, matmul
 from .windows import WINDOWED
 
+_PRECISIONS = {1: None, 10: "float16", 16: "bfloat16"}  # By ONNX's numbers; the first is float32.
 
-# `saturate` concerns only the 8-bit float types, which are refused as types.
-@operator("QuantizeLinear", choices={"block_size": (0,), "precision": (0, 1)})
+
+def _spread(add: Builder, values: Value, like: Value, **sharing: int) -> Value:
+    """Scales or zero points, in float32, for each element of `like`."""
+    values = add("Cast", values, to=FLOAT32)
+    if values.shape == ():
+        return values
+    ones = add("Expand", np.ones((), UINT8), add("Shape", like))
+    return add("DequantizeLinear", ones, values, **sharing)
+
+
+def _divided(add: Builder, x: Value, scale: Value, precision: DType, **sharing: int) -> Value:
+    x, scale = (add("Cast", each, to=precision) for each in (x, _spread(add, scale, x, **sharing)))
+    return add("Cast", add("Cast", add("Div", x, scale), to=precision), to=FLOAT32)
+
+
+@expansion("QuantizeLinear", choices={"precision": (0, *_PRECISIONS)}, knows_narrow=True)
 def quantize(
+    add: Builder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -27,14 +45,36 @@ def quantize(
     saturate: int = 1,
     block_size: int = 0,
     precision: int = 0,
-) -> Work:
-    dtype = zero_point.dtype if zero_point else output_dtype or UINT8
-    return Work("quantize", dtype, x.shape, {"axis": axis, "to": dtype})
+) -> Value:
+    """Only a `precision` that is asked for is narrower than float32."""
+    target = true_dtype(zero_point) if zero_point else output_dtype or UINT8
+    if output_dtype is not None and output_dtype != target:
+        raise TypeError(f"output_dtype is {output_dtype}, but the zero point is {target}")
+    dtype, narrow, sharing = held_dtype(target), narrow_name(target), {"axis": axis, "block_size": block_size}
+    if dtype.kind == "f" or _PRECISIONS.get(precision):
+        rounding = _PRECISIONS.get(precision)
+        x = _divided(add, x, scale, narrow_dtype(rounding) if rounding else FLOAT32, **sharing)
+        scale = add("Expand", np.ones((), FLOAT32), add("Shape", scale))
+    if narrow and dtype.kind == "f":
+        if zero_point:  # Subtracting keeps the sign of a zero.
+            zero = np.zeros((), FLOAT32)
+            x = add("Sub", x, add("Sub", zero, _spread(add, zero_point, x, **sharing)))
+        return add("Cast", x, to=target, saturate=saturate)
+
+    attributes = {**sharing, "output_dtype": None if zero_point else dtype}
+    work = Work("quantize", dtype, x.shape, {**sharing, "to": dtype})
+    (result,) = add.node("QuantizeLinear", [x, scale, zero_point], attributes, work)
+    if narrow:
+        levels = 1 << NARROW[narrow].bits
+        lowest = -levels // 2 if dtype.kind == "i" else 0
+        result = add("Clip", result, np.array(lowest, dtype), np.array(lowest + levels - 1, dtype))
+        result.narrow = narrow
+    return result
 
 
-# `output_dtype` is float32 or float16, which is computed as float32.
-@operator("DequantizeLinear", choices={"block_size": (0,)})
+@expansion("DequantizeLinear", knows_narrow=True)
 def dequantize(
+    add: Builder,
     x: Value,
     scale: Value,
     zero_point: Value | None = None,
@@ -42,8 +82,16 @@ def dequantize(
     axis: int = 1,
     output_dtype: DType | None = None,
     block_size: int = 0,
-) -> Work:
-    return Work("dequantize", FLOAT32, x.shape, {"axis": axis})
+) -> Value:
+    """A result of 16 bits is computed as float32, as every operator's is."""
+    if output_dtype is not None and held_dtype(output_dtype) != FLOAT32:
+        raise TypeError(f"output_dtype is {output_dtype}, but must be float32, float16 or bfloat16")
+    narrow = scale.narrow if output_dtype is None else narrow_name(output_dtype)
+    sharing = {"axis": axis, "block_size": block_size}
+    work = Work("dequantize", FLOAT32, x.shape, sharing)
+    (result,) = add.node("DequantizeLinear", [x, scale, zero_point], sharing, work)
+    result.narrow = narrow if narrow in _PRECISIONS.values() else None
+    return result
 
 
 @operator("DynamicQuantizeLinear", outputs=3)
