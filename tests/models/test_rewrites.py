@@ -367,3 +367,17 @@ def test_packing_lets_go_of_the_weights():
 def test_concatenated_tensors_are_computed_in_place(body, copies):
     source = model("(float[N,4,H,W] x) => (float[] y)", CONV + body, **CONSTANTS)
     assert steps_of(assert_agrees(source, X), X).count("copy") == copies
+
+
+@pytest.mark.parametrize("last", ["y = Div(e, t)", "l = Log(t) y = Sub(d, l)"])
+@pytest.mark.parametrize(("peak", "total", "is_fused"), [(1, 1, True), (-1, -1, True), (0, 1, False)])
+def test_softmax_written_out(last, peak, total, is_fused):
+    body = f"m = ReduceMax(x, a) d = Sub(x, m) e = Exp(d) t = ReduceSum(e, b) {last}"
+    session = assert_agrees(unary_model(body, a=[peak], b=[total]), feeds := {"x": normal(3, 4, 5)})
+    assert (len(steps_of(session, feeds)) == 1) == is_fused
+
+
+def test_softmax_written_out_with_two_peaks_is_not_fused():
+    body = """m = ReduceMax(x, a) n = ReduceMax(x, b) d = Sub(x, n) f = Sub(x, m) e = Exp(f)
+        t = ReduceSum(e, a) l = Log(t) y = Sub(d, l)"""
+    assert_agrees(unary_model(body, a=[1], b=[0]), {"x": normal(3, 4)})

@@ -60,7 +60,7 @@ class Op(Pattern):
 
     Args:
         ops: Operators or kinds of step, with spaces between them.
-        name: For the node's output.
+        name: For the node's output. Where it comes twice, it is the same value.
         sole: Nothing else reads it, so that the node can be absorbed.
     """
 
@@ -74,6 +74,8 @@ class Op(Pattern):
         if (self._sole and value.uses != 1) or len(node.outputs) > 1 or len(node.inputs) < len(self._inputs):
             return
         if self._name:
+            if found.get(self._name, value) is not value:
+                return
             found = {**found, self._name: value}
         yield from self._match_inputs(node.inputs, 0, found)
         if self._inputs and node.op in _COMMUTATIVE:
