@@ -1,6 +1,8 @@
-"""The slower proofs of models. See docs/models.md."""
+"""The slower proofs of models and of applications. See docs/testing.md."""
 
 from __future__ import annotations
+
+from pathlib import Path
 
 import nox
 
@@ -9,26 +11,61 @@ from ._tools import ROOT, TORCH
 
 # ONNX's test suite changes with each release, and the docs count its cases.
 TOOLS = [
-    "hypothesis",
     "onnx==1.24.0",
     "onnxruntime",
     "onnxscript",
-    "pillow",
-    "pytest",
     "scikit-image",
     TORCH,
     "transformers",
 ]
+PIPER = "piper-tts==1.8.0"
+# By the name of its test, what each application needs. Piper gives silero-vad something to hear.
+APPLICATIONS = {
+    "fastembed": ["fastembed==0.10.0"],
+    "magika": ["magika==1.0.3"],
+    "piper": [PIPER, "huggingface_hub"],
+    "rapidocr": ["rapidocr==3.10.0"],
+    "silero": ["silero-vad==6.3", TORCH, PIPER, "huggingface_hub"],
+}
+# Where NumPy does the most: types, sizes, feeds, and the operators that it computes.
+QUICK_TESTS = ["bindings", "interface", "leniency", "narrow_types", "resizing", "session_options"]
+
+
+def _install_with_wheel(session: nox.Session, *requirements: str) -> list[str]:
+    """The wheel is the one among the session's arguments, or the checkout's. Returns the other arguments."""
+    given = [argument for argument in session.posargs if argument.endswith(".whl")]
+    wheel = Path(session.invoked_from, given[0]).resolve() if given else wheel_for(session)
+    session.install("--no-compile", "hypothesis", "pytest", *requirements, f"{wheel}[onnx]")
+    session.install("--force-reinstall", "--no-deps", str(wheel))  # Every build has the same version.
+    return [argument for argument in session.posargs if argument not in given]
+
+
+def _pytest(session: nox.Session, *arguments: str | Path) -> None:
+    environment = {"PYTHONPATH": None, "ORT_DISABLE_TELEMETRY": "1"}
+    session.run("python", "-m", "pytest", "-q", *arguments, env=environment)
 
 
 @nox.session
 def models(session: nox.Session) -> None:
     """Run ONNX's test suite and pretrained ResNet-50. Takes a wheel to test, and pytest's arguments."""
-    given = [argument for argument in session.posargs if argument.endswith(".whl")]
-    wheel = given[0] if given else wheel_for(session)
-    arguments = [argument for argument in session.posargs if argument not in given]
-    session.install("--no-compile", *TOOLS, str(wheel))
-    session.install("--force-reinstall", "--no-deps", str(wheel))  # Every build has the same version.
-    proofs = sorted((ROOT / "tests" / "models").glob("proof_*.py"))
-    environment = {"PYTHONPATH": None, "ORT_DISABLE_TELEMETRY": "1"}
-    session.run("python", "-m", "pytest", "-q", *proofs, *arguments, env=environment)
+    arguments = _install_with_wheel(session, *TOOLS)
+    _pytest(session, *sorted((ROOT / "tests/models").glob("proof_*.py")), *arguments)
+
+
+@nox.session
+def applications(session: nox.Session) -> None:
+    """Compare published applications on us and on ONNX Runtime. Takes a wheel, and names such as magika."""
+    names = [name for name in APPLICATIONS if name in session.posargs] or list(APPLICATIONS)
+    needs = dict.fromkeys(requirement for name in names for requirement in APPLICATIONS[name])
+    arguments = [x for x in _install_with_wheel(session, "onnxruntime", *needs) if x not in names]
+    proofs = ROOT / "tests/applications/proof_applications.py"
+    _pytest(session, *(f"{proofs}::test_{name}" for name in names), *arguments)
+
+
+@nox.session
+def old_numpy(session: nox.Session) -> None:
+    """Run the tests of models on NumPy 1.26. Takes a wheel, `--quick`, and pytest's arguments."""
+    is_quick, folder = "--quick" in session.posargs, ROOT / "tests/models"
+    tools = ["numpy==1.26.*", "onnxruntime", *([] if is_quick else [TORCH, "onnxscript"])]
+    arguments = [x for x in _install_with_wheel(session, *tools) if x != "--quick"]
+    _pytest(session, *([folder / f"test_{x}.py" for x in QUICK_TESTS] if is_quick else [folder]), *arguments)

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 NAME = "onnxruntime"
+# It states a version in an .egg-info file, because build tools leave a .dist-info folder out of a wheel.
 STAND_IN = Path(__file__).with_name("_stand_in")
 # The parts of it that we replace. The others are tools, which are written in Python on top of these.
 _ENGINE = ("capi", "backend")

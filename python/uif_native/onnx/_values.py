@@ -84,6 +84,19 @@ def content_of(value: Any) -> Any:
     return value.numpy() if hasattr(value, "is_tensor_sequence") else value
 
 
+@dataclass
+class _Exported:
+    """NumPy takes a capsule only from an object that exports it."""
+
+    capsule: Any
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CPU, 0
+
+
 class OrtValue:
     """An array, a sequence of arrays, or an optional that is empty. Make one with a class method."""
 
@@ -128,8 +141,7 @@ class OrtValue:
     def from_dlpack(cls, data: Any, /) -> OrtValue:
         """Shares the memory of a C-contiguous tensor, or of its capsule."""
         capsule = data.__dlpack__() if hasattr(data, "__dlpack__") else data
-        tensor: Any = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: (CPU, 0))
-        array = np.from_dlpack(tensor)
+        array = np.from_dlpack(_Exported(capsule))
         if not array.flags.c_contiguous:
             raise RuntimeError(f"a tensor with the strides {array.strides} must be made contiguous first")
         # NumPy makes it read-only, though only writable tensors are exported in this form.
