@@ -1,6 +1,7 @@
 #include "program/sampling.h"
 
 #include <cstring>
+#include <utility>
 
 #include "program/arithmetic.h"
 #include "program/moves.h"

@@ -70,6 +70,15 @@ def test_scatters(dtype, reduction):
             check_node("ScatterND", x, integers(-3, 3, 2, 3, count), updates, **options)
 
 
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("shape", [(3, 4, 5), (3, 2, 5), (3, 4, 2)])
+def test_scatter_by_indices_that_repeat_along_the_last_axes(reduction, shape):
+    body = f'e = Expand(rows, shape) y = ScatterElements<reduction="{reduction}">(x, e, updates)'
+    signature = "(float[N,4,5] x, int64[3,1,1] rows) => (float[] y)"
+    source = model(signature, body, shape=list(shape), updates=shape)
+    assert_agrees(source, {"x": normal(6, 4, 5), "rows": np.int64([4, -1, 1]).reshape(3, 1, 1)}, 0)
+
+
 def test_scatter_under_its_old_name():
     check_node("Scatter", normal(2, 4), [[1, 3], [0, 2]], normal(2, 2), axis=1, opset=10)
 

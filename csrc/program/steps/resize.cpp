@@ -1,6 +1,7 @@
 // Which cell is nearest is decided exactly, in fractions. The weights of a float32 blend follow from
 // positions in float32, as ONNX Runtime's do.
 #include <cmath>
+#include <utility>
 
 #include "program/arithmetic.h"
 #include "program/kinds.h"

@@ -1,4 +1,7 @@
 // Writes slices or elements by their indices. Updates are applied in order, so the last of several wins.
+#include <utility>
+
+#include "ops/tensor/scalars.h"
 #include "program/arithmetic.h"
 #include "program/indices.h"
 #include "program/kinds.h"
@@ -18,18 +21,18 @@ Update read_update(const Parameter& p) {
 
 template <class T>
 void combine(Update update, T* out, const T* updates, const Tensor& places, int64_t length) {
-  using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  using A = ops::tensor::Arithmetic<T>;
   const auto with = [&, list = places.as<int64_t>()](auto function) {
     const auto combine_slice = [&](int64_t i) {
       T* const to = out + list[i] * length;
       const T* const from = updates + i * length;
-      in_turn(0, length, [&](int64_t j) { to[j] = static_cast<T>(function(to[j], from[j])); });
+      in_turn(0, length, [&](int64_t j) { to[j] = function(to[j], from[j]); });
     };
     in_turn(0, places.size(), combine_slice, length);
   };
-  if (update == Update::add) return with([](T a, T b) { return Wrapping(a) + Wrapping(b); });
-  if (update == Update::mul) return with([](T a, T b) { return Wrapping(a) * Wrapping(b); });
-  with([is_max = update == Update::max](T a, T b) { return (is_max ? a > b : a < b) || a != a ? a : b; });
+  if (update == Update::add) return with([](T a, T b) { return A::add(a, b); });
+  if (update == Update::mul) return with([](T a, T b) { return A::mul(a, b); });
+  with(update == Update::max ? A::max : A::min);
 }
 
 // `places` numbers slices of `length` elements, in C order.
@@ -72,15 +75,25 @@ const Kind kScatterAt("scatter_at", [](const Parameter& p) -> Work {
 
 const Kind kScatterElements("scatter_elements", [](const Parameter& p) -> Work {
   return [update = read_update(p), given = p["axis"].integer()](Run& run) {
-    const Tensor &x = run.input(0), indices = wide_indices(run, run.input(1));
+    const Tensor &x = run.input(0), &given_indices = run.input(1);
     const int axis = axis_index(given, x.rank());
-    check_element_indices(x, indices, axis);
+    check_element_indices(x, given_indices, axis);
+    // Indices that only repeat across whole axes at the end, as exporters write them, place whole slices.
+    Tensor indices = given_indices;
+    Sizes slices = x.shape;
+    int64_t length = 1;
+    for (int last = x.rank() - 1; last > axis && slices[last] > 0; --last) {
+      if (indices.shape[last] != slices[last] || (slices[last] > 1 && indices.strides[last] != 0)) break;
+      indices = indices.sliced(last, 0, 1);
+      length *= std::exchange(slices[last], 1);
+    }
+    indices = wide_indices(run, indices);
     const Tensor places = run.allocate(Role::temporary, Type::i64, indices.shape);
     run.launch("", [&] {  // Among bytes, an offset is a place.
-      for_each_picked(Tensor::dense(Type::u8, x.shape, plain_order(x.rank())), indices, axis,
+      for_each_picked(Tensor::dense(Type::u8, slices, plain_order(x.rank())), indices, axis,
                       [list = places.as<int64_t>()](int64_t i, int64_t offset) { list[i] = offset; });
     });
-    scatter(run, update, places, 1, indices.shape);
+    scatter(run, update, places, length, given_indices.shape);
   };
 });
 
