@@ -21,7 +21,7 @@ class Built(list):
         for node in graph.nodes:
             is_work = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view
             if is_work and any(
-                getattr(x, "ndim", 0) and str(x.numel()) != "0" for x in tree_leaves(node.meta["val"])
+                getattr(x, "ndim", 0) and str(x.numel()) != "0" for x in tree_leaves(node.meta.get("val"))
             ):
                 self.left.add(node.target.overloadpacket.__name__)
 

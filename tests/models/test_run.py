@@ -317,6 +317,22 @@ def test_wide_pixels_are_scaled_and_it_says_how(capsys, pixels, options, scaling
     assert scaling in run(capsys, "net.onnx", "wide.tiff", *options)
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.int32])
+def test_a_tiff_is_turned_once(capsys, dtype):
+    stored = np.array([[0, 80], [160, 240]], dtype)
+    Image.fromarray(stored).save("turned.tiff", tiffinfo={274: 6})
+    assert seen(capsys, "turned.tiff", *RAW, "--size", "2")[..., 0].tolist() == np.rot90(stored, -1).tolist()
+
+
+def test_tiffs_whose_tags_pillow_does_not_heed(capsys, tmp_path):
+    Image.fromarray(np.uint16([[0, 51, 255]])).save("negative.tiff", tiffinfo={262: 0})
+    assert seen(capsys, "negative.tiff", *RAW, "--size", "1x3")[0, :, 0].tolist() == [255, 204, 0]
+    path = tmp_path / "unsigned.tiff"
+    Image.fromarray(np.uint32([[0, 8e8, 4e9]]).view(np.int32)).save(path)
+    path.write_bytes(path.read_bytes().replace(*(struct.pack("<HHIH", 339, 3, 1, form) for form in (2, 1))))
+    assert seen(capsys, path.name, *RAW, "--size", "1x3")[0, :, 0].tolist() == [0, 51, 255]
+
+
 def test_a_photograph_of_108_million_pixels(capsys):
     image = Image.new("L", (12000, 9000))
     image.paste(200, (6000, 0, 12000, 9000))
@@ -403,6 +419,17 @@ def test_sequences(capsys):
     assert list(outputs(capsys, source, "y.npz").values()) == [[1, 2], [3], [9], [9]]
     assert main(["run", "m.onnx", "y.npz", "-o", "y.npy"]) == 2
     assert "must end in .npz" in capsys.readouterr().err
+
+
+def test_maps(capsys):
+    source = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 18, "ai.onnx.ml": 3]>'
+        " test (map(string, float) x) => (seq(map(string, float)) y) {"
+        ' v = ai.onnx.ml.DictVectorizer<string_vocabulary=["a", "b"]>(x)'
+        ' y = ai.onnx.ml.ZipMap<classlabels_strings=["p", "q"]>(v) }'
+    )
+    given = outputs(capsys, source, 'x={"b": 0.75, "a": 0.25}', "-o", "y.npz")
+    assert given == {"y.0.keys": ["p", "q"], "y.0.values": [0.25, 0.75]}
 
 
 def test_precision(capsys, monkeypatch):

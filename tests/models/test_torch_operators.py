@@ -89,7 +89,12 @@ def movement(self, x, ids):
         ),
         *(x.tril(1), ids.triu(-1), x.new_zeros(3), torch.full_like(ids, 7), torch.arange(9, 2, -2).float()),
         *(x.clone(), x.clone(), ids.clone(), torch.baddbmm(x[..., :5], x, x.mT, beta=0.5, alpha=2)),
-        *(F.pad(ids, (2, -1), value=3), F.embedding(ids.int(), self.table), F.layer_norm(x, (5, 8))),
+        *(
+            F.pad(ids, (2, -1), value=3),
+            x[0] @ x[1, 0],
+            F.embedding(ids.int(), self.table),
+            F.layer_norm(x, (5, 8)),
+        ),
     ]
 
 

@@ -58,4 +58,5 @@ def addmm(add: Draft, bias: Value | None, x: Value, y: Value, beta: float = 1, a
     return flat
 
 
+aten("mv")(lambda add, x, y: add("MatMul", x, y))
 aten("mm", "bmm")(lambda add, x, y: addmm(add, None, x, y))
