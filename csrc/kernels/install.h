@@ -6,6 +6,7 @@
 #include "kernels/depthwise.h"
 #include "kernels/few_columns.h"
 #include "kernels/few_rows.h"
+#include "kernels/fourier.h"
 #include "kernels/low_bit.h"
 #include "kernels/move.h"
 #include "kernels/multiply.h"
@@ -23,13 +24,15 @@ void install_arithmetic(KernelTable& table) {
                by_rows<F32>,
                multiply_few_columns<F32>,
                depthwise<F32>,
-               activate_float32<F32>};
+               activate_float32<F32>,
+               fourier_pass<F32>};
   table.f64 = {make_engine<FloatProduct<F64>, Tiles>(),
                by_columns<F64>,
                by_rows<F64>,
                multiply_few_columns<F64>,
                depthwise<F64>,
-               activate_float64};
+               activate_float64,
+               fourier_pass<F64>};
   table.depthwise_bytes[0] = depthwise<F32, int8_t>;
   table.depthwise_bytes[1] = depthwise<F32, uint8_t>;
   if constexpr (F32::kLanes >= 8) table.narrow_groups = depthwise<F32, float, true>;

@@ -131,6 +131,17 @@ struct DepthwiseRows {
   bool far_input;    // a hint to prefetch it; its pixels are then dense
 };
 
+// One pass of a Fourier transform. It cuts a signal of groups * radix values into `radix` shorter ones, each
+// value being `run` contiguous elements that belong to as many signals.
+struct FourierPass {
+  const byte* from[2];  // the real parts, and the imaginary ones
+  byte* to[2];
+  int radix;  // 2 to 5
+  int64_t groups, run;
+  const byte* roots;  // exp(-2 pi i k / (groups * radix)) is the pair at k * root_step
+  int64_t root_step;
+};
+
 struct FloatKernels {
   Engine engine;
   void (*by_columns)(const FewRows&);  // B has contiguous columns, b_stride apart
@@ -140,6 +151,7 @@ struct FloatKernels {
   void (*depthwise)(const DepthwiseRows&);
   // In place, on `rows` rows of `count` contiguous elements.
   void (*activate)(const Activation&, byte* data, int64_t stride, int64_t rows, int64_t count);
+  void (*fourier_pass)(const FourierPass&);
 };
 
 // F(outputs, taps) on one axis; it takes outputs + taps - 1 points.
@@ -161,7 +173,8 @@ struct WinogradRow {
 struct WinogradKernels {
   WinogradAxis height, width;
   void (*to_planes)(const WinogradRow&);
-  // Returns whether the sums were finite. The residual's rows are `residual_row_stride` apart.
+  // Returns whether every tile is sound: finite, and with no output that the rest dwarf. The residual's rows
+  // are `residual_row_stride` apart.
   bool (*to_pixels)(const WinogradRow&, const Epilogue&, int64_t residual_row_stride);
 };
 constexpr int kWinogradForms = 11;

@@ -2,6 +2,8 @@
 // weight transform. Six points are 0, +-sqrt(2), +-1/sqrt(2) and infinity; four are 0, +-1 and infinity.
 #pragma once
 
+#include <math.h>
+
 #include "kernels/common.h"
 
 namespace uif::kernels {
@@ -145,20 +147,29 @@ void to_planes(const WinogradRow& w) {
                                                 FirstLanes<V>{w.channels - whole});
 }
 
+// A tile's rounding error follows its largest terms, and reaches all of its outputs. So the tile is sound
+// only if its smallest outputs, summed over the filters, are at least this share of the sum of its terms'
+// sizes.
+constexpr float kSmallestShare = 0x1p-15f;
+// An error that the bias dwarfs does no harm, so this much of the bias counts towards each output.
+constexpr float kBiasShare = 0.125f;
+
 // Channels [begin, end) of tiles [first, last), of which `columns` columns are inside the image, or all if
-// Whole. Returns zero if the bare outputs are finite, else NaN.
+// Whole. Returns whether they are all sound.
 template <class V, class H, class W, bool Whole, class Access>
-UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& epilogue,
-                                      int64_t residual_row_stride, int64_t first, int64_t last, int64_t begin,
-                                      int64_t end, Access access) {
+UIF_NOINLINE bool channels_to_pixels(const WinogradRow& row, const Epilogue& epilogue,
+                                     int64_t residual_row_stride, int64_t first, int64_t last, int64_t begin,
+                                     int64_t end, Access access) {
   using Reg = typename V::Reg;
   const WinogradRow w = row;
   const Epilogue e = epilogue;
   const int64_t rows = lesser<int64_t>(w.bottom, H::kOutputs);
   const Reg low = V::broadcast(static_cast<float>(e.low)), high = V::broadcast(static_cast<float>(e.high));
-  Reg total = V::zero();
+  const Reg bias_share = V::broadcast(e.scale ? 0 : kBiasShare);
+  bool is_sound = true;
   for (int64_t t = first; t < last; ++t) {
     const int64_t x = t * W::kOutputs, columns = w.right - x;
+    Reg margin = V::zero();
     for (int64_t c = begin * 4; c < end * 4; c += V::kLanes * 4) {
       if (Whole && w.is_far && c % 64 == 0) {
         const int64_t next = x + W::kOutputs;
@@ -168,7 +179,9 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
           prefetch_grid<H::kOutputs, W::kOutputs>(e.residual + next * e.residual_stride + c,
                                                   residual_row_stride, e.residual_stride);
       }
-      Reg down[H::kOutputs][W::kPoints];
+      // The sizes include one point of each axis, since a piece of a long kernel may read beyond every
+      // output's field.
+      Reg down[H::kOutputs][W::kPoints], sizes = V::zero(), smallest = V::broadcast(HUGE_VALF);
       const byte* plane = w.planes + t * w.tile_stride + c;
       UIF_UNROLL
       for (int j = 0; j < W::kPoints; ++j) {
@@ -179,6 +192,7 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
           in[i] = V::load(as<float>(plane));
           UIF_PIN(in[i]);
         }
+        if constexpr (H::kPoints > 1) sizes = V::add(sizes, V::abs(in[1]));
         from_points<V, H::kPoints, H::kOutputs>(in, out);
         UIF_UNROLL
         for (int i = 0; i < H::kOutputs; ++i) {
@@ -196,10 +210,13 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
           for (int j = 0; j < W::kOutputs; ++j) body(j, Whole || j == 0 || j < columns);
         };
         from_points<V, W::kPoints, W::kOutputs>(down[i], y);
-        Reg row_total = y[0];
-        for_each_output([&](int j, bool)
-                            UIF_LAMBDA { row_total = j > 0 ? V::add(row_total, y[j]) : row_total; });
-        total = V::add(total, V::sub(row_total, row_total));
+        Reg row_sizes = V::abs(down[i][1]);
+        for_each_output([&](int j, bool inside) UIF_LAMBDA {
+          if (!inside) return;
+          row_sizes = V::add(row_sizes, V::abs(y[j]));
+          smallest = V::min(smallest, V::abs(y[j]));
+        });
+        sizes = V::add(sizes, row_sizes);
         if (e.scale)
           for_each_output([&](int j, bool)
                               UIF_LAMBDA { y[j] = V::mul(y[j], V::load(as<float>(e.scale + c))); });
@@ -218,25 +235,29 @@ UIF_NOINLINE float channels_to_pixels(const WinogradRow& row, const Epilogue& ep
           if (inside) access.store(as<float>(pixels + j * w.pixel_stride), y[j]);
         });
       }
+      margin = V::add(
+          margin, V::fma(sizes, V::broadcast(-kSmallestShare), V::fma(V::abs(bias), bias_share, smallest)));
     }
+    const float total = V::sum(margin);
+    is_sound &= total >= 0 && total < HUGE_VALF;
   }
-  return V::sum(total);
+  return is_sound;
 }
 
 template <class V, class H, class W>
 bool to_pixels(const WinogradRow& w, const Epilogue& e, int64_t residual_row_stride) {
   const int64_t whole = w.channels / V::kLanes * V::kLanes, inside = lesser(w.tiles, w.right / W::kOutputs);
-  float total =
+  bool is_sound =
       channels_to_pixels<V, H, W, true>(w, e, residual_row_stride, 0, inside, 0, whole, WholeVector<V>{});
   if (inside < w.tiles) {
-    total += channels_to_pixels<V, H, W, false>(w, e, residual_row_stride, inside, w.tiles, 0, whole,
-                                                WholeVector<V>{});
+    is_sound &= channels_to_pixels<V, H, W, false>(w, e, residual_row_stride, inside, w.tiles, 0, whole,
+                                                   WholeVector<V>{});
   }
   if (whole < w.channels) {
-    total += channels_to_pixels<V, H, W, false>(w, e, residual_row_stride, 0, w.tiles, whole, w.channels,
-                                                FirstLanes<V>{w.channels - whole});
+    is_sound &= channels_to_pixels<V, H, W, false>(w, e, residual_row_stride, 0, w.tiles, whole, w.channels,
+                                                   FirstLanes<V>{w.channels - whole});
   }
-  return total == 0;
+  return is_sound;
 }
 
 template <class V, class H, class W>

@@ -49,6 +49,9 @@ std::optional<Formula> formula_of(Function function) {
   if (function == Function::erf) return Formula::erf;
   if (function == Function::softplus) return Formula::softplus;
   if (function == Function::mish) return Formula::mish;
+  if (function == Function::sin) return Formula::sin;
+  if (function == Function::cos) return Formula::cos;
+  if (function == Function::log) return Formula::log;
   if (function < Function::add || function > Function::prelu) return std::nullopt;
   static_assert(int(Formula::prelu) - int(Formula::add) == int(Function::prelu) - int(Function::add));
   return static_cast<Formula>(int(Formula::add) + int(function) - int(Function::add));

@@ -66,6 +66,9 @@ double evaluate_formula(Formula formula, double a, double b, double c) {
                            a < 0 ? std::expm1(a) / 2 : a,
                            softplus,
                            a * std::tanh(softplus),
+                           std::sin(a),
+                           std::cos(a),
+                           std::log(a),
                            a + b,
                            a - b,
                            a * b,
@@ -73,12 +76,13 @@ double evaluate_formula(Formula formula, double a, double b, double c) {
                            std::max(a, b),
                            std::min(a, b),
                            a < 0 ? a * b : a,
-                           a * b + c};
+                           a * b + c,
+                           a + c * std::pow(std::sin(a * b), 2)};
   return values[static_cast<int>(formula)];
 }
 
 std::unique_ptr<Case> tensor_formulas(Random& random, int index) {
-  const auto formula = static_cast<Formula>(index % (static_cast<int>(Formula::affine) + 1));
+  const auto formula = static_cast<Formula>(index % (static_cast<int>(Formula::snake) + 1));
   const Shape shape{1, 1, 1, random.between(1, 3), random.between(1, 40)};
   auto test = std::make_unique<TensorCase>(random, "a formula", DType::f32, shape,
                                            Layout{}.sometimes_strided(random));
@@ -91,7 +95,7 @@ std::unique_ptr<Case> tensor_formulas(Random& random, int index) {
     Array& array = test->input(random, shape, Layout{}.sometimes_strided(random));
     if (i == 0) array.set(0, NAN);
     values[i] = array.values();
-    if (i < (formula == Formula::affine ? 3 : formula >= Formula::add ? 2 : 1)) add(array.view);
+    if (i < (formula >= Formula::affine ? 3 : formula >= Formula::add ? 2 : 1)) add(array.view);
   }
   add(test->out.view);
   test->expect([&](const Shape&, int64_t i) {

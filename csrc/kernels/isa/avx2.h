@@ -83,6 +83,10 @@ struct F32 : Machine {
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm256_fmadd_ps(a, b, c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm256_max_ps(a, b); }
   static UIF_INLINE Reg min(Reg a, Reg b) { return _mm256_min_ps(a, b); }
+  static UIF_INLINE Reg abs(Reg v) { return _mm256_andnot_ps(broadcast(-0.0f), v); }
+  static UIF_INLINE bool any_less(Reg a, Reg b) {
+    return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ)) != 0;
+  }
   static UIF_INLINE Reg if_less(Reg a, Reg b, Reg yes, Reg no) {
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
   }
@@ -137,6 +141,7 @@ struct F64 : Machine {
     store_first_by_copy<F64>(p, v, count);
   }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm256_add_pd(a, b); }
+  static UIF_INLINE Reg sub(Reg a, Reg b) { return _mm256_sub_pd(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return _mm256_mul_pd(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm256_fmadd_pd(a, b, c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm256_max_pd(a, b); }

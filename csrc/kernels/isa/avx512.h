@@ -73,6 +73,8 @@ struct F32 : Machine {
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm512_fmadd_ps(a, b, c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm512_max_ps(a, b); }
   static UIF_INLINE Reg min(Reg a, Reg b) { return _mm512_min_ps(a, b); }
+  static UIF_INLINE Reg abs(Reg v) { return _mm512_abs_ps(v); }
+  static UIF_INLINE bool any_less(Reg a, Reg b) { return _mm512_cmp_ps_mask(a, b, _CMP_LT_OQ) != 0; }
   static UIF_INLINE Reg if_less(Reg a, Reg b, Reg yes, Reg no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
   }
@@ -128,6 +130,7 @@ struct F64 : Machine {
     _mm512_mask_storeu_pd(p, first(count), v);
   }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm512_add_pd(a, b); }
+  static UIF_INLINE Reg sub(Reg a, Reg b) { return _mm512_sub_pd(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return _mm512_mul_pd(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return _mm512_fmadd_pd(a, b, c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm512_max_pd(a, b); }

@@ -64,6 +64,8 @@ struct F32 : Machine {
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return vfmaq_f32(c, b, a); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return vmaxq_f32(a, b); }
   static UIF_INLINE Reg min(Reg a, Reg b) { return vminq_f32(a, b); }
+  static UIF_INLINE Reg abs(Reg v) { return vabsq_f32(v); }
+  static UIF_INLINE bool any_less(Reg a, Reg b) { return vmaxvq_u32(vcltq_f32(a, b)) != 0; }
   static UIF_INLINE Reg if_less(Reg a, Reg b, Reg yes, Reg no) { return vbslq_f32(vcltq_f32(a, b), yes, no); }
   static UIF_INLINE Reg low_bits_as_exponent(Reg v) {
     return vreinterpretq_f32_u32(vshlq_n_u32(vreinterpretq_u32_f32(v), 23));
@@ -111,6 +113,7 @@ struct F64 : Machine {
   static UIF_INLINE Reg load_first(const double* p, int64_t) { return vld1q_lane_f64(p, zero(), 0); }
   static UIF_INLINE void store_first(double* p, Reg v, int64_t) { vst1q_lane_f64(p, v, 0); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return vaddq_f64(a, b); }
+  static UIF_INLINE Reg sub(Reg a, Reg b) { return vsubq_f64(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return vmulq_f64(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return vfmaq_f64(c, b, a); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return vmaxq_f64(a, b); }

@@ -56,6 +56,8 @@ struct F32 : Machine {
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return add(mul(a, b), c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm_max_ps(a, b); }
   static UIF_INLINE Reg min(Reg a, Reg b) { return _mm_min_ps(a, b); }
+  static UIF_INLINE Reg abs(Reg v) { return _mm_andnot_ps(broadcast(-0.0f), v); }
+  static UIF_INLINE bool any_less(Reg a, Reg b) { return _mm_movemask_ps(_mm_cmplt_ps(a, b)) != 0; }
   static UIF_INLINE Reg if_less(Reg a, Reg b, Reg yes, Reg no) {
     const Reg less = _mm_cmplt_ps(a, b);
     return _mm_or_ps(_mm_and_ps(less, yes), _mm_andnot_ps(less, no));
@@ -118,6 +120,7 @@ struct F64 : Machine {
   static UIF_INLINE Reg load_first(const double* p, int64_t) { return _mm_load_sd(p); }
   static UIF_INLINE void store_first(double* p, Reg v, int64_t) { _mm_store_sd(p, v); }
   static UIF_INLINE Reg add(Reg a, Reg b) { return _mm_add_pd(a, b); }
+  static UIF_INLINE Reg sub(Reg a, Reg b) { return _mm_sub_pd(a, b); }
   static UIF_INLINE Reg mul(Reg a, Reg b) { return _mm_mul_pd(a, b); }
   static UIF_INLINE Reg fma(Reg a, Reg b, Reg c) { return add(mul(a, b), c); }
   static UIF_INLINE Reg max(Reg a, Reg b) { return _mm_max_pd(a, b); }

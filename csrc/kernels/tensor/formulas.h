@@ -1,7 +1,7 @@
 // Elementwise arithmetic.
 #pragma once
 
-#include "kernels/activation.h"
+#include "kernels/tensor/elementary.h"
 
 namespace uif::kernels {
 namespace {
@@ -148,6 +148,12 @@ void apply_formula(Formula formula, const Elements& e) {
       return map_elements<V, 1>(e, [](Reg x) UIF_LAMBDA { return F::softplus(x); });
     case Formula::mish:
       return map_elements<V, 1>(e, [](Reg x) UIF_LAMBDA { return F::mish(x); });
+    case Formula::sin:
+      return map_elements<V, 1>(e, [](Reg x) UIF_LAMBDA { return Elementary<V>::sin(x); });
+    case Formula::cos:
+      return map_elements<V, 1>(e, [](Reg x) UIF_LAMBDA { return Elementary<V>::cos(x); });
+    case Formula::log:
+      return map_elements<V, 1>(e, [](Reg x) UIF_LAMBDA { return Elementary<V>::log(x); });
     case Formula::add:
       return map_elements<V, 2>(e, [](Reg a, Reg b) UIF_LAMBDA { return V::add(a, b); });
     case Formula::subtract:
@@ -165,6 +171,10 @@ void apply_formula(Formula formula, const Elements& e) {
           e, [](Reg a, Reg b) UIF_LAMBDA { return V::if_less(a, V::zero(), V::mul(a, b), a); });
     case Formula::affine:
       return map_elements<V, 3>(e, [](Reg a, Reg b, Reg c) UIF_LAMBDA { return V::fma(a, b, c); });
+    case Formula::snake:
+      return map_elements<V, 3>(e, [](Reg a, Reg b, Reg c) UIF_LAMBDA {
+        return V::fma(Elementary<V>::squared_sine(V::mul(a, b)), c, a);
+      });
   }
 }
 

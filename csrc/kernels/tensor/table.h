@@ -13,6 +13,9 @@ enum class Formula {
   elu,
   softplus,
   mish,
+  sin,
+  cos,
+  log,
   add,  // of two
   subtract,
   multiply,
@@ -21,6 +24,7 @@ enum class Formula {
   minimum,
   prelu,
   affine,  // of three: a * b + c
+  snake,   // a + c * sin(a * b)^2
 };
 constexpr int kMaxOperands = 3;
 

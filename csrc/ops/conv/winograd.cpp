@@ -328,7 +328,7 @@ class Winograd {
     runtime::Scratch scratch;
     const Output output(finish, out, box.of(sieve(call.residual)), channel, Output::kResidualKept, scratch);
     const View& target = output.target();
-    // Returns whether those tiles came out finite.
+    // Returns whether those tiles came out sound.
     const auto transform = [&](int64_t first, int64_t tiles) {
       kernels::Epilogue epilogue = output.epilogue();
       if (epilogue.residual) epilogue.residual += first * step * epilogue.residual_stride;
@@ -340,13 +340,15 @@ class Winograd {
     };
     if (transform(0, count)) return output.deliver();
 
-    // The transforms spread one NaN or infinity over a whole tile. The direct sum puts it where it belongs.
-    bool* finite = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(count)));
-    for (int64_t t = 0; t < count; ++t) finite[t] = transform(t, 1);
+    // The transforms spread a NaN, an infinity or a huge value's rounding error over a whole tile. The direct
+    // sum keeps each where it belongs.
+    bool* sound = reinterpret_cast<bool*>(scratch.take(static_cast<size_t>(count)));
+    for (int64_t t = 0; t < count; ++t) sound[t] = transform(t, 1);
     output.deliver();
-    for (int64_t t = 0; t < count; ++t) {
-      if (finite[t]) continue;
-      const int64_t width = std::min(step, box.size[kWidth] - t * step);
+    for (int64_t t = 0, end; t < count; t = end + 1) {
+      end = std::find(sound + t, sound + count, true) - sound;
+      if (end == t) continue;
+      const int64_t width = std::min(end * step, box.size[kWidth]) - t * step;
       const Box tile{{0, 0, 0, t * step}, {1, 1, box.size[kHeight], width}};
       sum_directly(run, z, tile, group, filter, out, output.residual(), finish);
     }

@@ -41,7 +41,7 @@ def true_dtype(value: Value) -> DType:
 
 def widened(attributes: Mapping[str, Any]) -> tuple[Mapping[str, Any], DType | None]:
     """The attributes in wide types; and the type that one of them names or has, which is the result's."""
-    for name in ("dtype", "output_dtype", "value"):
+    for name in ("dtype", "output_dtype", "output_datatype", "value"):
         given = attributes.get(name)
         if isinstance(given, np.ndarray):
             return {**attributes, name: held(given)}, given.dtype

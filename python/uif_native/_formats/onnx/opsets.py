@@ -30,6 +30,10 @@ def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
         return "DropoutWithFloatMask"
     if op == "Resize" and opset < 11:
         return "Upsample"
+    if op == "DFT" and opset < 20:
+        attributes.setdefault("axis", 1)
+    if op == "HammingWindow" and opset < 29:
+        attributes.update(alpha=25 / 46, beta=21 / 46)
     if op == "GroupNormalization" and opset < 21:
         return "ScaleByGroup"
     return "BatchedScan" if op == "Scan" and opset < 9 else op

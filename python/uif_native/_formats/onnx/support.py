@@ -44,7 +44,7 @@ _COUNTS_OUTPUTS = ("Split", "BatchNormalization", "If", "Loop", "Scan")
 
 def named_type(attribute: str) -> bool:
     """Whether an integer attribute of that name is an element type's code."""
-    return attribute in ("to", "dtype", "output_dtype")
+    return attribute in ("to", "dtype", "output_dtype", "output_datatype")
 
 
 def supported_operators() -> list[str]:

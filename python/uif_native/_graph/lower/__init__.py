@@ -5,7 +5,19 @@ from __future__ import annotations
 from ..._backends.protocol import Backend
 from ..._spec.steps import Block, Step
 from ..graph import Graph
-from . import activations, attention, bags, chains, epilogues, layers, low_bits, quantized, scaled_sums  # noqa: F401
+from . import (  # noqa: F401
+    activations,
+    attention,
+    bags,
+    chains,
+    epilogues,
+    layers,
+    low_bits,
+    quantized,
+    scaled_sums,
+    transposed,
+    vocoders,
+)
 from .passes import CHAIN, PASSES
 from .steps import StepWriter
 

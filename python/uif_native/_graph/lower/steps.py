@@ -13,6 +13,7 @@ from ..._spec.layer import Epilogue, Layer
 from ..._spec.steps import Block, Step
 from ..._spec.types import FLOAT32, is_8bit
 from ..graph import Graph, Node, Value
+from .recurrent import WEIGHT_INPUTS, recurrent_layers
 
 
 class StepWriter:
@@ -32,6 +33,9 @@ class StepWriter:
             parameters["weights"] = self._pack(parameters.pop("layer"), parameters["input"])
         elif node.kind == "convolution":
             parameters = {**parameters, "direct": self._algorithm == "direct"}
+        elif node.kind == "recurrent" and (layers := recurrent_layers(node)):
+            parameters = {**parameters, "weights": [self._pack(layer, layer.encoding) for layer in layers]}
+            node.inputs = [None if place in WEIGHT_INPUTS else x for place, x in enumerate(node.inputs)]
         elif node.subgraphs():
             parameters = {key: self.block(x) if type(x) is Graph else x for key, x in parameters.items()}
         inputs = node.step_inputs()
