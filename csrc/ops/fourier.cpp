@@ -3,6 +3,7 @@
 #include "ops/fourier.h"
 
 #include <cmath>
+#include <limits>
 #include <vector>
 
 #include "ops/copy.h"
@@ -227,8 +228,26 @@ class Transform {
     }
   }
 
+  static void replace_zeros(Signals<T>& block, int64_t samples) {
+    constexpr T kShare = std::numeric_limits<T>::epsilon() * std::numeric_limits<T>::epsilon();
+    const int64_t count = block.count;
+    T *const real = block.parts[0], *const imaginary = block.parts[1], *const least = block.spare[0];
+    std::fill_n(least, count, T{0});
+    for (int64_t at = 0; at < samples * count; at += count) {
+      for (int64_t i = 0; i < count; ++i) least[i] += std::abs(real[at + i]) + std::abs(imaginary[at + i]);
+    }
+    for (int64_t i = 0; i < count; ++i) least[i] = std::min(least[i], std::numeric_limits<T>::max()) * kShare;
+    for (int64_t at = 0; at < samples * count; at += count) {
+      for (int64_t i = 0; i < count; ++i) {
+        const T value = real[at + i], other = least[i];
+        real[at + i] = value == 0 ? other : value;
+      }
+    }
+  }
+
   void write(Signals<T>& block, const View& out) const {
     if (call_.x.shape[kPart] == 1) make_ends_real(block);
+    if (call_.avoids_zeros) replace_zeros(block, out.shape[kSample]);
     const View staged = block.staged(out);
     const T factor = call_.inverse ? 1 / static_cast<T>(length_) : 1;
     const int64_t count = block.count;

@@ -71,6 +71,14 @@ def test_a_frame_depends_only_on_its_own_samples():
     np.testing.assert_array_equal(uif.load(source, threads=1)(x[:, 120:180, 0])[0, 0], spectra[2])
 
 
+def test_only_silence_has_no_phase():
+    """A steady signal cancels exactly in most bins, where an exported atan2 would divide 0 by 0."""
+    transform = uif.load(unary_model('y = STFT(x, n, "", n)', n=20))
+    steady, silent = transform(np.float32([[0.5] * 20 + [0] * 20]))[0]
+    assert steady[:, 0].all() and not silent.any()
+    np.testing.assert_allclose(as_complex(steady), [10] + [0] * 10, atol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("node", "shape", "message"),
     [
