@@ -206,14 +206,10 @@ def test_a_write_in_inference_mode_is_noticed():
             module.weight[3, 2] += 1
 
 
-@pytest.mark.parametrize(("rows", "packings"), [(1, 1), (5, 2)])
-def test_large_weights_are_read_where_they_lie_for_a_few_rows(rows, packings, built):
-    module = nn.Linear(512, 512)
-    compiled = torch.compile(module, backend=backend)
-    for _ in range(2):
-        assert_same(compiled, module, image(1, rows, 512))
-        module.weight.data[300, 200] += 9
-    assert len(built) == packings
+def test_a_row_has_the_same_bits_in_any_batch():
+    compiled, x = torch.compile(nn.Linear(512, 512), backend=backend), image(9, 512)
+    with torch.no_grad():
+        assert torch.equal(compiled(x[:1]), compiled(x)[:1])
 
 
 def test_the_checksum_follows_each_element_and_its_place(set_threads, rng):

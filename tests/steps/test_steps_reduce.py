@@ -38,10 +38,10 @@ def test_sums_and_extremes(run, rng, shape, specials):
 
 
 @pytest.mark.parametrize("inner", [1, 2])
-def test_a_long_mean_does_not_drift_and_an_empty_one_is_nan(run, inner):
+def test_a_long_mean_does_not_drift_and_an_empty_one_is_zero(run, inner):
     x = np.full((1, 1_000_000, inner), 0.1, np.float32)
     assert_allclose(run("reduce", x, [1], reduction="mean"), 0.1, rtol=1e-6)
-    assert np.isnan(run("reduce", x[:, :0], [1], reduction="mean")).all()
+    assert run("reduce", x[:, :0], [1], reduction="mean").ravel().tolist() == [0] * inner
 
 
 @pytest.mark.parametrize("log", [False, True])

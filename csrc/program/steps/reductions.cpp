@@ -18,7 +18,9 @@ const Kind kReduce("reduce", [](const Parameter& p) -> Work {
       if (!axes.contains(axis_index(axis, x.rank()))) axes.push_back(axis_index(axis, x.rank()));
     }
     if (axes.empty()) axes = axes_from(static_cast<int>(first_axis), x.rank());
-    Tensor result = reduce(run, Role::dense_result, reduction, x, axes);
+    // ONNX leaves an empty mean open. It is 0 in ONNX Runtime, and exported embedding bags rely on that.
+    const bool is_empty_mean = reduction == Reduction::mean && x.size() == 0;
+    Tensor result = reduce(run, Role::dense_result, is_empty_mean ? Reduction::sum : reduction, x, axes);
     run.give(keeps ? std::move(result) : reshape(run, result, without_axes(x.shape, axes)));
   };
 });

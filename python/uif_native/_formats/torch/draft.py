@@ -88,7 +88,6 @@ class Draft:
         self.constants: dict[str, Array] = {}
         # Matrices that are only a tensor with its leading axes merged: that tensor, and those axes' sizes.
         self.unflattened: dict[str, tuple[str, Sequence[Any]]] = {}
-        self.rows: dict[str, int | None] = {}  # of each matrix product, where that is fixed
         self._known: dict[object, str] = {}
 
     def __call__(self, op: str, /, *inputs: Operand | None, **attributes: Any) -> str:

@@ -9,14 +9,12 @@ import torch
 from torch import fx
 
 from ..._graph.assembly import NamedNode, Outline
-from .draft import Draft
 from .options import Options
 from .segment import Segment
 from .sizes import derive_sizes_from_inputs, fixed
 from .translation import Run, find_runs
 
 _PRODUCTS = ("Conv", "ConvTranspose", "MatMul")
-_FEW_ROWS, _LARGE_WEIGHTS = 4, 1 << 18
 
 
 def replace_segments(module: fx.GraphModule, stored: set[fx.Node], options: Options) -> None:
@@ -41,13 +39,6 @@ def _layers(parts: Sequence[NamedNode], fed: set[str]) -> list[NamedNode]:
         if not varying.isdisjoint(part.inputs):
             varying.update(part.outputs)
     return [part for part in parts if part.op in _PRODUCTS and part.inputs[1] not in varying]
-
-
-def _is_bound_by_weights(draft: Draft, layers: Sequence[NamedNode], filters: set[fx.Node]) -> bool:
-    """As in decoding one token. To check packed weights would then take as long as to use them."""
-    rows = [draft.rows.get(layer.outputs[0]) for layer in layers]
-    elements = sum(fixed(x.meta["val"].numel()) or 0 for x in filters)
-    return all(count and count <= _FEW_ROWS for count in rows) and elements >= _LARGE_WEIGHTS
 
 
 def _names_read(parts: Sequence[NamedNode], outputs: Sequence[str]) -> set[str]:
@@ -90,8 +81,6 @@ def _replace(graph: fx.Graph, run: Run, stored: set[fx.Node], options: Options) 
     matrices = [layer.inputs[1] for layer in layers]
     made_of = _names_read(run.draft.needed(matrices), matrices)
     filters = {x for x in sources if x.name in made_of}
-    if options.check_weights and _is_bound_by_weights(run.draft, layers, filters):
-        filters = set()
     weights = [x for x in sources if x in filters or (x.name in read and x in stored and _is_vector(x))]
     fed = [x for x in sources if x.name in read and x not in weights]
     unread = [x for x in sources if x.name not in read]

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import torch
 
 from ..draft import Draft, Value, need
-from ..sizes import fixed
 from .table import aten, each
 
 _VIEWS = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
@@ -46,7 +45,6 @@ def addmm(add: Draft, bias: Value | None, x: Value, y: Value, beta: float = 1, a
     is_viewed = all(user.target in _VIEWS for user in add.node.users)
     is_linear = leading and is_viewed and (bias is None or bias.rank == 1)
     result = add("MatMul", whole if is_linear else x, y)
-    add.rows[result] = fixed(x.example.shape[-2])
     if alpha != 1:
         result = add("Mul", result, add.cast(alpha))
     if bias is not None and beta != 0:
