@@ -232,9 +232,11 @@ class Task {
                           keys.begin;
       fill_where(flags, call_.fills_when, call_.fill, scores_ + row * score_stride_, count);
     }
-    for (int64_t member = 0; member < call_.group && call_.mask.data; ++member) {
-      update(kernels::Formula::add, scores_ + member * score_stride_, call_.group * score_stride_, queries,
-             count, {bytes(row_of(call_.mask, query, member) + keys.begin), call_.mask.strides[2], false});
+    for (const Heads& terms : call_.masks) {
+      for (int64_t member = 0; member < call_.group && terms.data; ++member) {
+        update(kernels::Formula::add, scores_ + member * score_stride_, call_.group * score_stride_, queries,
+               count, {bytes(row_of(terms, query, member) + keys.begin), terms.strides[2], false});
+      }
     }
     if (!skips_ && !adds_window_ && padded == count) return;
     float* x = scores_;
@@ -269,8 +271,8 @@ class Task {
 
   bool is_masked(int64_t query, int64_t member) const {
     const Range seen = window(first_ + query);
-    if (seen.begin >= seen.end || !call_.mask.data) return seen.begin >= seen.end;
-    const float* mask = row_of(call_.mask, query, member);
+    if (seen.begin >= seen.end || !call_.masks[0].data) return seen.begin >= seen.end;
+    const float* mask = row_of(call_.masks[0], query, member);
     return std::all_of(mask + seen.begin, mask + seen.end, [](float x) { return x == -HUGE_VALF; });
   }
 

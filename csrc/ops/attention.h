@@ -15,7 +15,7 @@ struct Heads {
   }
 };
 
-// The rows that get weights of zero where a softmax would give NaN.
+// The rows that get weights of zero where a softmax would give NaN. Only the first mask counts as masking.
 enum class ZeroRows { none, masked, all };
 
 // out = softmax(softcap(scale * q @ transpose(k)) + mask) @ v, over the keys that each query sees.
@@ -27,11 +27,12 @@ struct Attention {
   int64_t batch = 0, kv_heads = 0, group = 1;  // Each head of k and v serves `group` neighbouring heads of q.
   int64_t queries = 0, keys = 0, depth = 0, value_depth = 0;
   Heads q, k, v;
-  Heads mask, out;  // Their rows are contiguous. There may be no mask.
+  Heads masks[2],
+      out;  // Their rows are contiguous. There may be two masks, which are added in turn, or fewer.
   float scale = 1, softcap = 0;
   ZeroRows zero_rows = ZeroRows::none;
 
-  // A byte for each score, in contiguous rows, or none. Some scores are replaced before the mask is added.
+  // A byte for each score, in contiguous rows, or none. Some scores are replaced before the masks are added.
   Heads flags;
   bool fills_when = false;
   float fill = 0;

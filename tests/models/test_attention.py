@@ -88,6 +88,12 @@ def test_what_is_not_finite_spreads_as_in_the_textbook(value, which, window):
     assert_as_textbook("Attention", *inputs, mask, **window)
 
 
+def test_a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_later():
+    (q, k, v), mask = operands(), normal(5, 1)
+    assert_close(run_node("Attention", q, k, v, mask, opset=23), *textbook("Attention", q, k, v))
+    assert_as_textbook("Attention", q, k, v, mask)
+
+
 def test_huge_values_do_not_overflow():
     q, k, v = operands(keys=70)
     assert_as_textbook("Attention", q * 0.01, k, np.abs(v) * np.float32(5e37))

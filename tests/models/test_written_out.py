@@ -36,6 +36,7 @@ GUARDED_END = "w = Softmax(s) n = IsNaN(w) g = Where(n, zero, w) y = MatMul(g, v
     [
         f"{FLIP} s = MatMul(q, t)",
         f"{PRODUCT} s = Add(p, m)",
+        f"{PRODUCT} b = Add(p, bias) s = Add(b, m)",
         f"{PRODUCT} d = Div(p, three) s = Add(m, d)",
         f"{PRODUCT} d = Mul(small, p) s = Where(seen, d, lowest)",
         f"{PRODUCT} d = Where(seen, small, p) s = Add(d, m)",
@@ -44,7 +45,7 @@ GUARDED_END = "w = Softmax(s) n = IsNaN(w) g = Where(n, zero, w) y = MatMul(g, v
 )
 def test_the_forms_of_attention_are_one_step(scores):
     mask = np.where(HOLE, normal(2, 1, 5, 20), np.float32(-np.inf))
-    assert attention_steps(f"{scores} {END}", m=mask, seen=HOLE) == ["Attend"]
+    assert attention_steps(f"{scores} {END}", m=mask, seen=HOLE, bias=normal(4, 5, 20)) == ["Attend"]
 
 
 @pytest.mark.parametrize("end", [END, GUARDED_END])

@@ -64,14 +64,23 @@ struct KeysAndValues {
   int64_t repeats = 1;
 };
 
+// Each may be null.
+struct Masks {
+  const Tensor *first, *second = nullptr, *flags = nullptr;
+};
+
 // q, k, v and out are of (batch, heads, rows, columns), and fit each other.
 void launch(Run& run, ops::Attention call, const Tensor& q, const Tensor& k, const Tensor& v,
-            const Tensor* mask, const Tensor* flags, const Tensor& out) {
+            const Masks& masks, const Tensor& out) {
   for (const Tensor* x : {&q, &k, &v}) require_type(*x, Type::f32);
   const Sizes scores = out.shape.part(0, 3) + Sizes{k.shape[2]};
-  std::optional<Tensor> terms, choices;
-  if (mask) call.mask = heads(terms.emplace(with_dense_rows(run, additive(run, *mask, scores), scores)));
-  if (flags) call.flags = heads(choices.emplace(with_dense_rows(run, *flags, scores)));
+  std::optional<Tensor> held[3];
+  const auto hold = [&](int place, const Tensor& x) {
+    return heads(held[place].emplace(with_dense_rows(run, x, scores)));
+  };
+  if (masks.first) call.masks[0] = hold(0, additive(run, *masks.first, scores));
+  if (masks.second) call.masks[1] = hold(1, *masks.second);
+  if (masks.flags) call.flags = hold(2, *masks.flags);
   if (out.size() == 0) return;
   call.batch = q.shape[0], call.kv_heads = k.shape[1], call.group = q.shape[1] / k.shape[1];
   call.queries = q.shape[2], call.keys = k.shape[2], call.depth = q.shape[3], call.value_depth = v.shape[3];
@@ -123,14 +132,14 @@ const Kind kAttention("attention", [](const Parameter& p) -> Work {
     call.lengths = lengths ? counts.begin() : nullptr;
     // A mask that is too short hides the rest.
     const int64_t keys = mask && mask->rank() ? std::min(mask->shape.back(), k.shape[2]) : k.shape[2];
-    launch(run, call, q, k.sliced(2, 0, keys), v.sliced(2, 0, keys), mask, nullptr, out);
+    launch(run, call, q, k.sliced(2, 0, keys), v.sliced(2, 0, keys), {mask}, out);
     run.give(out);
   };
 });
 
 // softmax(scale * q @ transpose(k) + mask) @ v, with the broadcasting of those operators and up to four axes.
-// Inputs: q, k, v, a mask, two shapes, and flags. A score whose flag is `fills_when` is replaced by `fill`
-// before the mask is added. With `guarded`, a weight that is NaN becomes zero.
+// Inputs: q, k, v, a mask, two shapes, flags and a second mask. A score whose flag is `fills_when` is
+// replaced by `fill` before the masks are added. With `guarded`, a weight that is NaN becomes zero.
 const Kind kSoftmaxProduct("softmax_product", [](const Parameter& p) -> Work {
   ops::Attention call;
   call.scale = static_cast<float>(p["scale"].real());
@@ -138,10 +147,8 @@ const Kind kSoftmaxProduct("softmax_product", [](const Parameter& p) -> Work {
   call.fill = p["fill"] ? static_cast<float>(p["fill"].real()) : 0, call.fills_when = p["fills_when"].flag();
   return [call](Run& run) {
     const KeysAndValues given(run);
-    const Tensor &q = run.input(0), &k = given.k, &v = given.v, *mask = run.optional(3),
-                 *flags = run.optional(6);
-    if (mask) require_type(*mask, Type::f32);
-    if (flags) require_type(*flags, Type::boolean);
+    const Tensor &q = run.input(0), &k = given.k, &v = given.v;
+    const Masks masks{run.optional(3), run.optional(7), run.optional(6)};
     const auto front = [](const Tensor& x, int64_t repeats) {
       if (x.rank() < 2) fail({"expected matrices"});
       Sizes shape = x.shape.part(0, x.rank() - 2);
@@ -151,7 +158,11 @@ const Kind kSoftmaxProduct("softmax_product", [](const Parameter& p) -> Work {
     const auto rows = [](const Tensor& x) { return x.shape[x.rank() - 2]; };
     Sizes scores = broadcast_shapes(front(q, 1), front(k, given.repeats));
     scores.push_back(rows(q)), scores.push_back(rows(k));
-    for (const Tensor* x : {flags, mask}) scores = x ? broadcast_shapes(scores, x->shape) : scores;
+    for (const Tensor* const* x : {&masks.flags, &masks.first, &masks.second}) {
+      if (!*x) continue;
+      require_type(**x, x == &masks.flags ? Type::boolean : Type::f32);
+      scores = broadcast_shapes(scores, (*x)->shape);
+    }
     const Sizes batch = broadcast_shapes(scores.part(0, scores.size() - 2), front(v, given.repeats));
     if (batch.size() > 2) fail({"expected up to four axes"});
     const int64_t queries = scores[scores.size() - 2], keys = scores.back();
@@ -162,7 +173,7 @@ const Kind kSoftmaxProduct("softmax_product", [](const Parameter& p) -> Work {
     const Tensor out = run.allocate(Role::temporary, q.type, outer + Sizes{queries, value_depth},
                                     batch.size() == 2 ? by_token() : plain_order(4));
     launch(run, call, q.broadcast(outer + Sizes{queries, depth}), k.broadcast(shared + Sizes{keys, depth}),
-           v.broadcast(shared + Sizes{keys, value_depth}), mask, flags, out);
+           v.broadcast(shared + Sizes{keys, value_depth}), masks, out);
     run.give(reshape(run, out, batch + Sizes{queries, value_depth}));
   };
 });

@@ -28,6 +28,8 @@ def modernized(op: str, attributes: dict[str, Any], opset: int) -> str:
         attributes["k"] = [attributes["k"]]
     if op == "Dropout" and opset < 10:
         return "DropoutWithFloatMask"
+    if op == "Attention" and opset < 24:
+        return "BroadcastAttention"
     if op == "Resize" and opset < 11:
         return "Upsample"
     if op == "DFT" and opset < 20:
@@ -53,6 +55,27 @@ def batched_scan(
 
     each = Body(len(inputs), outputs, body.around, one_sample)
     return add.outputs_of("Scan", inputs, {"body": each, "num_scan_inputs": len(inputs)}, outputs)
+
+
+@expansion("BroadcastAttention", internal=True, outputs=None)
+def broadcast_attention(
+    add: Builder,
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_key: Value | None = None,
+    past_value: Value | None = None,
+    *,
+    outputs: int,
+    **attributes: Any,
+) -> list[Value]:
+    """Its mask broadcasts along the keys too, where it is now padded."""
+    if mask:
+        mask = add(
+            "Expand", mask, add("Sum", *(add("Shape", x, start=-2, end=-1) for x in (k, past_key) if x))
+        )
+    return add.outputs_of("Attention", [q, k, v, mask, past_key, past_value], attributes, outputs)
 
 
 @expansion("FlatSoftmax", internal=True)

@@ -37,6 +37,7 @@ def _item(value: Value) -> float:
 
 X, SHAPE = Named("x"), Named("shape")
 SCALED = Op("Mul Div", X, _number("factor"), sole=True)
+MASKED = Op("Add", X, Named("mask"), sole=True)
 FLAGS = Named("flags", lambda x: x.dtype == BOOL)
 FILLED = Op("Where", FLAGS, X, _number("fill"), sole=True) | Op("Where", FLAGS, _number("fill"), X, sole=True)
 REPEATED = Op(
@@ -67,9 +68,13 @@ class _Scores(NamedTuple):
     scale: float
     flags: Value | None
     filling: dict[str, Any]
+    masks: tuple[Value, ...] = ()
 
 
-def _scores(value: Value) -> _Scores | None:
+def _scores(value: Value, most_masks: int = 2) -> _Scores | None:
+    for terms in MASKED.match(value, {}) if most_masks else ():
+        if inner := _scores(terms["x"], most_masks - 1):
+            return inner._replace(masks=(*inner.masks, terms["mask"]))
     flags, filling = None, {}
     if found := _found(FILLED, value):
         filling = {"fill": _item(found["fill"]), "fills_when": source_of(value).inputs[1] is found["fill"]}
@@ -140,13 +145,11 @@ def fuse_attention(
         return None
     if source_of(softmax).attributes.get("axis", -1) not in (-1, softmax.rank - 1):
         return None
-    mask, parts = None, _scores(scores)
-    for found in Op("Add", X, Named("mask"), sole=True).match(scores, {}):
-        if parts is None:
-            mask, parts = found["mask"], _scores(found["x"])
+    parts = _scores(scores)
     if parts is None or not _is_worth_fusing(parts.q, parts.k, v) or (guard and guard.rank != softmax.rank):
         return None
-    inputs = [*_operands(add, parts.q, _untransposed(add, parts.k), v, mask), parts.flags]
+    first, second, *_ = *parts.masks, None, None
+    inputs = [*_operands(add, parts.q, _untransposed(add, parts.k), v, first), parts.flags, second]
     parameters = {"scale": parts.scale, "guarded": guard is not None, **parts.filling}
     return add.step("Attend", inputs, Work("softmax_product", result.dtype, result.shape, parameters))
 
