@@ -4,16 +4,13 @@
 #include <cmath>
 
 #include "ops/copy.h"
-#include "ops/panels.h"
+#include "ops/float_blocks.h"
 #include "ops/partition.h"
-#include "runtime/registry.h"
-#include "runtime/scratch.h"
 #include "runtime/threads.h"
 
 namespace uif::ops {
 namespace {
 
-constexpr int64_t kFloat = sizeof(float);
 // These two decide the order of the sums: the elements of k and v in a block, and the rows that pack nothing.
 constexpr int64_t kBlockElements = 32 << 10, kFewRows = kernels::kMaxFewRows;
 constexpr int64_t kKeyUnit = kernels::kMaxPanelVectors * kernels::kMaxLanes;
@@ -25,9 +22,6 @@ struct Range {
   int64_t begin, end;
 };
 
-byte* bytes(float* values) { return reinterpret_cast<byte*>(values); }
-float* floats(byte* data) { return reinterpret_cast<float*>(data); }
-
 void fill_where(const byte* __restrict flags, bool when, float value, float* __restrict x, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const float kept = x[i];
@@ -36,7 +30,7 @@ void fill_where(const byte* __restrict flags, bool when, float value, float* __r
 }
 
 // Some queries of all the heads that share one head of k and v. Its rows go by query, and then by head.
-class Task {
+class Task : FloatBlocks {
  public:
   Task(const Attention& call, int64_t sample, int64_t head, int64_t first, int64_t queries)
       : call_(call), sample_(sample), head_(head), first_(first), queries_(queries) {
@@ -44,7 +38,7 @@ class Task {
     keys_ = std::min(length, call.keys);
     position_ = call.lengths ? length - call.queries : call.position;
     const bool hides = window(0).end < keys_ || window(call.queries - 1).begin > 0;
-    skips_ = hides && is_finite(call.k, call.depth) && is_finite(call.v, call.value_depth);
+    skips_ = hides && is_head_finite(call.k, call.depth) && is_head_finite(call.v, call.value_depth);
     adds_window_ = hides && !skips_;
 
     blocks_ = Cuts::of_at_most(
@@ -83,40 +77,13 @@ class Task {
             call_.ahead < 0 ? keys_ : std::clamp<int64_t>(place + call_.ahead + 1, 0, keys_)};
   }
 
-  // By the sums of the columns, so very large values may count as infinite.
-  bool is_finite(const byte* x, int64_t rows, int64_t stride, int64_t count) const {
-    runtime::Scratch scratch;
-    float* sums = floats(scratch.take(static_cast<size_t>(count * kFloat)));
-    for (int64_t row = 0; row < rows; row += kKeyUnit) {
-      table_.tensor.column_sums({x + row * stride, stride, std::min(kKeyUnit, rows - row), count}, sums,
-                                nullptr);
-      if (!std::isfinite(table_.tensor.sum(sums, count))) return false;
-    }
-    return true;
-  }
-  bool is_finite(const Heads& x, int64_t columns) const {
+  bool is_head_finite(const Heads& x, int64_t columns) const {
     const byte* head = x.row(sample_, head_, 0);
     if (x.strides[3] == kFloat) return is_finite(head, keys_, x.strides[2], columns);
     for (int64_t column = 0; column < columns; ++column) {
       if (!is_finite(head + column * x.strides[3], keys_, x.strides[2], 1)) return false;
     }
     return true;
-  }
-
-  // x = formula(x, y), where y has a row for each of x, or is one number.
-  void update(kernels::Formula formula, float* x, int64_t stride, int64_t rows, int64_t count,
-              const kernels::Elements::Operand& y) const {
-    table_.tensor.apply(formula, {{{bytes(x), stride * kFloat, false}, y, {}},
-                                  bytes(x),
-                                  stride * kFloat,
-                                  rows,
-                                  count,
-                                  0,
-                                  -HUGE_VALF,
-                                  HUGE_VALF});
-  }
-  void multiply_by(float factor, float* x, int64_t stride, int64_t rows, int64_t count) const {
-    update(kernels::Formula::multiply, x, stride, rows, count, {bytes(&factor), 0, true});
   }
 
   void stage_queries() {
@@ -127,21 +94,6 @@ class Task {
           {call_.group, strides[1], row},
           {queries_, strides[2], call_.group * row}});
     multiply_by(call_.softcap > 0 ? call_.scale / call_.softcap : call_.scale, q_, 0, 1, rows() * depth);
-  }
-
-  // The right operand of a product.
-  struct Factor {
-    byte* data;
-    int64_t width, stride, panel_stride;
-  };
-
-  Factor packed(byte* b, int64_t steps, int64_t step_stride, int64_t columns, int64_t column_stride,
-                int64_t width, runtime::Scratch& scratch) const {
-    Panels panels{{DType::f32, 1, width, 1, steps}, nullptr, 0, nullptr};
-    panels.stride = spread_stride(panels.layout.panel_bytes());
-    panels.data = scratch.take(static_cast<size_t>(divide_up(columns, width) * panels.stride));
-    pack(table_, {b, DType::f32, {columns, 1, 1, 1, steps}, {column_stride, 0, 0, 0, step_stride}}, panels);
-    return {panels.data, width, panels.layout.step_bytes(), panels.stride};
   }
 
   // For few rows, it has a key in each row instead.
@@ -162,14 +114,6 @@ class Task {
     if (is_readable && (rows() <= kBandRows || down == width * kFloat))
       return {v, width, down, width * kFloat};
     return packed(v, count, down, call_.value_depth, across, width, scratch);
-  }
-
-  void multiply(float* a, int64_t a_stride, const Factor& b, float* c, int64_t c_stride, bool adds,
-                int64_t rows, int64_t steps, int64_t columns) const {
-    const int64_t tap = 0;
-    engine_.multiply({rows, columns, bytes(a), a_stride * kFloat, nullptr, &tap, 1, steps, b.data, b.stride,
-                      b.panel_stride, static_cast<int>(quotient(b.width, engine_.lanes)), nullptr,
-                      adds ? bytes(c) : nullptr, c_stride * kFloat, bytes(c), c_stride * kFloat, nullptr});
   }
 
   void accumulate(float shrink) {
@@ -306,8 +250,6 @@ class Task {
   }
 
   const Attention& call_;
-  const kernels::KernelTable& table_ = runtime::active_kernels();
-  const kernels::Engine& engine_ = table_.f32.engine;
   const bool has_few_rows_ = call_.queries * call_.group <= kFewRows;
   int64_t sample_, head_, first_, queries_;
   int64_t keys_, position_, band_, score_stride_, result_stride_;
