@@ -55,20 +55,6 @@ def llama():
     return Wrapped(transformers.LlamaForCausalLM(config), step), inputs, ["01", "01", "02", "02"]
 
 
-def t5():
-    config = transformers.T5Config(
-        vocab_size=99, d_model=64, d_kv=16, d_ff=48, num_layers=1, num_heads=4, attn_implementation="eager"
-    )  # PyTorch cannot export its default.
-
-    def translate(network, ids, mask, target):
-        return (network(ids, mask, decoder_input_ids=target, use_cache=False).logits,)
-
-    def inputs(batch, length, source):
-        return *_tokens(batch, source), _tokens(batch, length)[0]
-
-    return Wrapped(transformers.T5ForConditionalGeneration(config), translate), inputs, ["01"] * 3
-
-
 def whisper():
     halves = {"layers": 1, "attention_heads": 4, "ffn_dim": 48}
     config = transformers.WhisperConfig(

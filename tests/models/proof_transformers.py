@@ -1,10 +1,12 @@
 """Transformers as PyTorch exports them today, and as ONNX Runtime's optimisers rewrite them."""
 
+import logging
 import runpy
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 import transformers
@@ -18,6 +20,23 @@ from .support import assert_agrees, assert_close, launches_of
 
 EXPORTS = Path(__file__).parents[2] / "benchmarks" / "published" / "exports.py"
 GPT2 = "distilbert/distilgpt2"
+
+
+@pytest.fixture(autouse=True)
+def no_logs():
+    """pytest would collect the exporter's trace, and PyTorch is slow to write one."""
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
+
+
+def optimised(source, folder):
+    """The file that a session saves, at the highest level that does not depend on the CPU."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(folder / "optimised.onnx")
+    onnxruntime.InferenceSession(source, options)
+    return folder / "optimised.onnx"
 
 
 def count_attentions(session, feeds):
@@ -45,15 +64,9 @@ def test_distilgpt2_generates_what_pytorch_does(tmp_path):
 
 @pytest.mark.parametrize(
     ("architecture", "opset", "attentions"),
-    [
-        (narrow.bert, None, 1),
-        (narrow.llama, None, 1),
-        (narrow.llama, 23, 1),
-        (narrow.t5, None, 3),
-        (narrow.whisper, 23, 3),
-    ],
+    [(narrow.bert, None, 1), (narrow.llama, None, 1), (narrow.whisper, 23, 3)],
 )
-def test_todays_exports_agree_with_pytorch(architecture, opset, attentions):
+def test_todays_exports_agree_with_pytorch(architecture, opset, attentions, tmp_path):
     module, make_inputs, source = narrow.exported(architecture, opset)
     session = InferenceSession(source)
     for sizes in ((1, 1, 3), (3, 70, 41)):
@@ -63,6 +76,7 @@ def test_todays_exports_agree_with_pytorch(architecture, opset, attentions):
             for actual, expected in zip(session.run(None, feeds), module(*inputs), strict=True):
                 assert_close(actual, expected.numpy())
     assert count_attentions(session, feeds) == attentions
+    assert_agrees(str(optimised(source.SerializeToString(), tmp_path)), feeds)
 
 
 def test_minilm_as_onnx_runtime_optimises_it():

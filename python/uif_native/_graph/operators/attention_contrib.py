@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._spec.types import INT64
-from ..builder import Builder
+from ..builder import Builder, Input
 from ..errors import UnsupportedModelError
 from ..graph import Value
 from ..registry import expansion
@@ -161,7 +161,7 @@ def multi_head_attention(
         unpacked(query, 3) if key is None else [query, key, value] if value else [query, *unpacked(key, 2)]
     )
     width = size_along(add, parts[0], 2)
-    bounds = [integers(0), width, add("Add", width, width), integers(2**63 - 1)]
+    bounds: list[Input] = [integers(0), width, add("Add", width, width), integers(2**63 - 1)]
     operands = []
     for i, x in enumerate(parts):
         if i and len(x.shape or ()) == 4:  # A cache for cross-attention, which has its bias already.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def fused_gemm(
 
 @expansion(
     "com.microsoft.FusedConv",
-    choices={**WINDOWED["choices"], "activation": _ACTIVATIONS},
+    choices={"activation": _ACTIVATIONS, **cast(dict[str, Any], WINDOWED["choices"])},
     more_attributes=WINDOWED["more_attributes"],
 )
 def fused_convolution(
