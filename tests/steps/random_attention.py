@@ -110,3 +110,17 @@ def make_tensor_scatter(rng):
     ):
         target[(start + np.arange(count)) % room] = source
     return Case([cache, update, starts], {"axis": axis, "circular": circular}, expected)
+
+
+@maker
+def make_grouped_matmul(rng):
+    chosen, _, count, rows, depth, _, width = _sizes(rng)
+    x, weights, bias = (
+        _floats(rng, rows, depth),
+        _floats(rng, count, depth, width),
+        _floats(rng, count, width),
+    )
+    groups, is_transposed = rng.integers(count, size=(rows, chosen)), flag(rng)
+    expected = np.einsum("mk,mskn->msn", x, weights[groups], dtype="f8") + bias[groups]
+    inputs = [x, weights.swapaxes(1, 2) if is_transposed else weights, groups, bias]
+    return Case(inputs, {"transposed": is_transposed}, expected.astype("f4"))

@@ -1,8 +1,10 @@
 #include "ops/matmul.h"
 
+#include "ops/partition.h"
 #include "program/kinds.h"
 #include "program/moves.h"
 #include "program/products.h"
+#include "runtime/threads.h"
 
 namespace uif::program {
 namespace {
@@ -55,6 +57,48 @@ const Kind kMatmul("matmul", [](Run& run) {
   run.launch("gemm", [&] { ops::matmul(call); });
   if (run.rows()) run.rows()->back().flops = flops;
   run.give(std::move(out));
+});
+
+// Inputs: rows, a stack of matrices, which of those each row is multiplied by, and a bias for each matrix.
+// Every product is of one row, so that its bits do not depend on which other rows chose its matrix.
+const Kind kGroupedMatmul("grouped_matmul", [](const Parameter& p) -> Work {
+  return [is_transposed = p["transposed"].flag()](Run& run) {
+    const Tensor &x = run.input(0), &choices = run.input(2), *bias = run.optional(3);
+    if (x.rank() != 2 || run.input(1).rank() != 3 || choices.rank() != 2)
+      fail({"expected a matrix, a stack of matrices and a matrix of indices"});
+    const Tensor weights = is_transposed ? run.input(1).transposed({0, 2, 1}) : run.input(1);
+    if (x.type != Type::f64) require_type(x, Type::f32);
+    require_same_type(x, weights), require_same_type(x, bias ? *bias : x);
+    const int64_t count = weights.shape[0], k = weights.shape[1], n = weights.shape[2];
+    if (x.shape[1] != k || choices.shape[0] != x.shape[0] || (bias && bias->shape != Sizes{count, n}))
+      fail({"the operands' sizes do not fit each other"});
+    Tensor out = run.allocate(Role::dense_result, x.type, choices.shape + Sizes{n});
+    if (out.size() == 0) return run.give(std::move(out));
+    run.launch("gemm", [&] {
+      const Sizes groups = read_integers(choices);
+      std::vector<std::pair<int64_t, int64_t>> jobs;
+      for (int place = 0; place < groups.size(); ++place) {
+        if (groups[place] < 0 || groups[place] >= count)
+          fail({"group ", groups[place], " is not among ", count});
+        jobs.emplace_back(groups[place], place);
+      }
+      std::sort(jobs.begin(), jobs.end());  // A matrix stays in cache for its next row.
+      const int threads = ops::threads_for(static_cast<double>(out.size()) * static_cast<double>(k));
+      const bool shares_jobs = groups.size() >= 2 * threads;
+      runtime::parallel_for(groups.size(), shares_jobs ? threads : 1, [&](int64_t job) {
+        const runtime::WorkAlone alone(shares_jobs);
+        const auto [group, place] = jobs[static_cast<size_t>(job)];
+        ops::Matmul call;
+        call.m = 1, call.k = k, call.n = n;
+        call.a = matrix(x), call.a.data += place / choices.shape[1] * x.strides[0];
+        call.b = matrix(weights), call.b.data += group * weights.strides[0];
+        call.out = matrix(out), call.out.data += place * n * out.item_size();
+        if (bias) call.bias = {bias->data() + group * bias->strides[0], call.a.type, bias->strides[1]};
+        ops::matmul(call);
+      });
+    });
+    run.give(std::move(out));
+  };
 });
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""What stands around attention: RMS normalisation, rotary positions, and caches of a fixed size."""
+"""What stands around attention: RMS normalisation, rotary positions, caches of a fixed size, and experts."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import numpy as np
 from ..._spec.types import FLOAT32, Array
 from ..graph import Value, Work
 from ..registry import operator
-from ..sizes import Sizes, broadcast
+from ..sizes import Sizes, axis_index, broadcast
 from .host import host
 
 
@@ -47,3 +47,15 @@ def tensor_scatter(
     cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
 ) -> Work:
     return Work("tensor_scatter", cache.dtype, cache.shape, {"axis": axis, "circular": mode == "circular"})
+
+
+@operator("GroupedMatMul")
+def grouped_matmul(
+    x: Value, weights: Value, groups: Value, bias: Value | None = None, *, transB: int = 0
+) -> Work:
+    """ONNX's own definition would copy a matrix of weights for each row."""
+
+    def result() -> Sizes:
+        return *groups.sizes, weights.sizes[axis_index(1 if transB else 2, weights.rank)]
+
+    return Work("grouped_matmul", x.dtype, result, {"transposed": transB})
