@@ -239,8 +239,8 @@ class Transform {
     for (int64_t i = 0; i < count; ++i) least[i] = std::min(least[i], std::numeric_limits<T>::max()) * kShare;
     for (int64_t at = 0; at < samples * count; at += count) {
       for (int64_t i = 0; i < count; ++i) {
-        const T value = real[at + i], other = least[i];
-        real[at + i] = value == 0 ? other : value;
+        const T x = real[at + i], y = imaginary[at + i], other = least[i];
+        real[at + i] = x == 0 ? other : x, imaginary[at + i] = y == 0 ? other : y;
       }
     }
   }

@@ -13,7 +13,7 @@ struct Fourier {
   bool inverse = false;
   bool is_half = false;          // `x` is the first half of a real signal's spectrum
   const byte* window = nullptr;  // `length` real factors for the samples of `x`
-  // A real part of exactly zero becomes a value far below the rounding error, unless the whole signal is
+  // A part of exactly zero becomes a positive value far below the rounding error, unless the whole signal is
   // zero.
   bool avoids_zeros = false;
 };

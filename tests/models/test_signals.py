@@ -75,7 +75,7 @@ def test_only_silence_has_no_phase():
     """A steady signal cancels exactly in most bins, where an exported atan2 would divide 0 by 0."""
     transform = uif.load(unary_model('y = STFT(x, n, "", n)', n=20))
     steady, silent = transform(np.float32([[0.5] * 20 + [0] * 20]))[0]
-    assert steady[:, 0].all() and not silent.any()
+    assert steady.all() and steady[0, 1] > 0 and not silent.any()
     np.testing.assert_allclose(as_complex(steady), [10] + [0] * 10, atol=1e-6)
 
 

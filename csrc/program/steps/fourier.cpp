@@ -93,8 +93,8 @@ const Kind kStft("stft", [](const Parameter& p) -> Work {
     const Tensor factors = window ? contiguous(run, *window) : Tensor();
     Tensor out =
         run.allocate(Role::dense_result, x.type, {x.shape[0], count, one_sided ? length / 2 + 1 : length, 2});
-    // Exported models take a phase as atan(imaginary / real), and count on rounding errors to spare them 0 /
-    // 0.
+    // PyTorch exports atan2 as atan(imaginary / real), which is NaN where both parts are zero, and -pi for
+    // pi where the imaginary one is. Such models count on rounding errors to spare them that.
     launch(run, {signals(frames), signals(out), length, false, false, factors.data(), true}, x.type);
     run.give(std::move(out));
   };
