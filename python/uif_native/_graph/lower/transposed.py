@@ -21,7 +21,7 @@ _FEW_FILTERS = 8
 
 
 def _crops(geometry: Geometry) -> list[tuple[int, int]] | None:
-    """What is cut from each end of each axis, if every phase has the same taps and some output is left."""
+    """What is cut from each end of each axis, if the phases can be joined and some output is left."""
     window = geometry.window
     if isinstance(window.padding, str) or len(window.kernel) != len(geometry.output_padding):
         return None
@@ -29,9 +29,9 @@ def _crops(geometry: Geometry) -> list[tuple[int, int]] | None:
     for size, stride, dilation, crop in zip(
         window.kernel, window.strides, window.dilations, crops, strict=True
     ):
-        if size % stride or dilation > 1 or min(crop) < 0 or sum(crop) >= size:
+        if dilation > 1 or min(crop) < 0 or sum(crop) >= size - size % stride:
             return None
-    return crops
+    return None if np.remainder(window.kernel, window.strides)[1:].any() else crops
 
 
 def _forward_weights(weights: Array, strides: tuple[int, ...]) -> Array:
@@ -42,6 +42,25 @@ def _forward_weights(weights: Array, strides: tuple[int, ...]) -> Array:
     tap_axes = range(2, split.ndim, 2)
     turned = np.flip(split, tuple(tap_axes)).transpose(*range(3, split.ndim, 2), 1, 0, *tap_axes)
     return turned.reshape(-1, channels, *taps)
+
+
+def _phases(
+    add: Builder, x: Value, weights: Array, bias: Array | None, strides: tuple[int, ...], skipped: Array
+) -> Value:
+    """`skipped` are the whole strides that are cut from the starts of the axes, and from their ends."""
+    lacking = -weights.shape[2] % strides[0]
+    widths = [(0, lacking * (axis == 2)) for axis in range(weights.ndim)]
+    forward = _forward_weights(np.pad(weights, widths), strides)
+    pads = (np.array(forward.shape[2:]) - 1 - skipped).ravel().tolist()
+    biases = None if bias is None else np.tile(bias, math.prod(strides))
+    if not lacking:
+        return add("Conv", x, forward, biases, pads=pads)
+    # The later phases lack a tap. A weight of zero for it would make NaN of an infinite input.
+    full = len(forward) // strides[0] * (strides[0] - lacking)
+    first, second = (None, None) if biases is None else np.split(biases, [full])
+    earlier = add("Conv", x, forward[:full], first, pads=pads)
+    later = add("Conv", x, forward[full:, :, 1:], second, pads=[pads[0] - 1, *pads[1:]])
+    return add("Concat", earlier, later, axis=1)
 
 
 def _interleaved(add: Builder, phases: Value, strides: tuple[int, ...], filters: int) -> Value:
@@ -71,11 +90,10 @@ def join_phases(add: Builder, result: Value) -> Value | None:
         return None
     if not np.isfinite(weights.constant).all():  # The padding would turn an infinite weight into NaN.
         return None
-    forward = _forward_weights(weights.constant, strides)
-    biases = np.tile(bias.constant, math.prod(strides)) if bias and bias.constant is not None else None
-    whole, rest = np.divmod(np.array(crops, INT64).T, strides)
-    pads = (np.array(forward.shape[2:]) - 1 - whole).ravel().tolist()
-    image = _interleaved(add, add("Conv", x, forward, biases, pads=pads), strides, filters)
+    crops[0] = crops[0][0], crops[0][1] + -geometry.window.kernel[0] % strides[0]
+    skipped, rest = np.divmod(np.array(crops, INT64).T, strides)
+    phases = _phases(add, x, weights.constant, bias.constant if bias else None, strides, skipped)
+    image = _interleaved(add, phases, strides, filters)
     if not rest.any():
         return image
     ends = np.where(rest[1], -rest[1], np.iinfo(INT64).max)
