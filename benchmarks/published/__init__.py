@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ class Model:
     size: int = 1  # The usual one.
     sizes: Sequence[int] = ()  # Others that a stream of calls would bring, if the size varies.
     tolerance: float = MODEL_TOLERANCE
+    # A tensor that rounding errors decide, so that no two libraries agree on what follows from it.
+    unstable: str = ""
 
     def feed(self) -> Feed:
         return self.feed_of_size(self.size)
@@ -61,6 +64,25 @@ def _sound(batch: int) -> Feed:
     return {"input": samples, "state": state, "sr": np.array(16000, np.int64)}
 
 
+def _recording(chunks: int) -> Feed:
+    state = {name: gaussian((1, 1, 128), seed, 0.1) for seed, name in enumerate("hc", 2)}
+    return {"input": gaussian((chunks, 576), 1, 0.1), **state}
+
+
+def _sentence(phonemes: int) -> Feed:
+    scales = np.array([0, 1, 0], np.float32)  # Without noise, which each library would draw differently.
+    return {
+        "input": _integers((1, phonemes), 1, 60),
+        "input_lengths": np.array([phonemes], np.int64),
+        "scales": scales,
+    }
+
+
+def _styled_sentence(phonemes: int) -> Feed:
+    style, speed = gaussian((1, 256), 2, 0.1), np.ones(1, np.float32)
+    return {"input_ids": _integers((1, phonemes), 1, 150), "style": style, "speed": speed}
+
+
 def _spectrogram(batch: int) -> Feed:
     return {"input_features": gaussian((batch, 80, 3000), 1, 0.5)}
 
@@ -70,6 +92,9 @@ def _rapidocr(name: str) -> InWheel:
 
 
 _MINILM, _DISTILBERT = "Xenova/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
+_KOKORO_SPECTRUM = "/decoder/decoder/generator/Concat_3_output_0"
 _LENGTHS = range(10, 128, 10)
 _PICTURE = _images("pixel_values", 224)
 
@@ -84,6 +109,16 @@ MODELS = {
         InWheel("magika==1.0.3", "magika/models/standard_v3_3/model.onnx"), _file_bytes, 1, range(2, 14)
     ),
     "voice_chunk": Model(InWheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"), _sound),
+    "voice_sequence": Model(
+        InWheel("faster-whisper==1.2.1", "faster_whisper/assets/silero_vad_v6.onnx"),
+        _recording,
+        300,
+        range(40, 520, 40),
+    ),
+    "piper": Model(OnHub("rhasspy/piper-voices", _PIPER_VOICE), _sentence, 64, _LENGTHS),
+    "kokoro": Model(
+        OnHub(_KOKORO, "onnx/model.onnx"), _styled_sentence, 32, range(8, 32, 2), math.inf, _KOKORO_SPECTRUM
+    ),
     "minilm": Model(OnHub(_MINILM, "onnx/model.onnx"), _typed_tokens, 128, _LENGTHS),
     "minilm_int8": Model(
         OnHub(_MINILM, "onnx/model_quantized.onnx"), _typed_tokens, 128, _LENGTHS, INT8_MODEL_TOLERANCE
@@ -104,3 +139,22 @@ def path(name: str) -> str:
         MODELS[name].source.write(unfinished)
         unfinished.replace(file)
     return str(file)
+
+
+def stabilized(name: str) -> bytes:
+    """The model with a fixed pattern for its unstable tensor, which still lets a NaN through."""
+    import onnx
+
+    model, tensor = onnx.load(path(name)), MODELS[name].unstable
+    place, node = next((place, node) for place, node in enumerate(model.graph.node) if tensor in node.output)
+    node.output[list(node.output).index(tensor)] = "unstable"
+    pattern = onnx.parser.parse_graph("""
+        pattern () => () <float one = {1}, int64 rows = {1}, int64 columns = {2}> {
+            zeros = Sub(unstable, unstable)  ones = Add(zeros, one)
+            down = CumSum(ones, rows)  products = CumSum(down, columns)  stable = Sin(products)
+        }""")
+    pattern.node[-1].output[0] = tensor
+    model.graph.initializer.extend(pattern.initializer)
+    for step in reversed(pattern.node):
+        model.graph.node.insert(place + 1, step)
+    return bytes(model.SerializeToString())

@@ -10,13 +10,22 @@ import numpy as np
 
 from .. import fresh
 from ..job import ONNX_RUNTIME, OURS, Result, Settings
-from ..published import MODELS, path
+from ..published import MODELS, path, stabilized
 from ..race import Array, each_round, race, wait_for_idle_threads
 from ..sessions import MODULES, Feed, check_outputs, checked_contestants, open_both, open_session
 
 
+def _check_stabilized(name: str, feeds: Sequence[Feed], threads: int) -> None:
+    """An unstable model's own answers can be held only to their shapes, and to being finite."""
+    if MODELS[name].unstable:
+        sessions = open_both(stabilized(name), threads)
+        for feed in feeds:
+            checked_contestants(sessions, feed)
+
+
 def steady(name: str, settings: Settings) -> Result:
     model = MODELS[name]
+    _check_stabilized(name, [model.feed()], settings.threads)
     contestants = checked_contestants(open_both(path(name), settings.threads), model.feed(), model.tolerance)
     if ONNX_RUNTIME not in settings.peers:
         del contestants[1:]
@@ -38,6 +47,7 @@ def stream(name: str, settings: Settings) -> Result:
     """Each size's first call against its second. Every round has new sessions, to which all sizes are new."""
     model = MODELS[name]
     feeds = [model.feed_of_size(int(size)) for size in np.random.default_rng(0).permutation(model.sizes)]
+    _check_stabilized(name, feeds, settings.threads)
     sessions = open_both(path(name), settings.threads)
     for feed in feeds:
         checked_contestants(sessions, feed, model.tolerance)
