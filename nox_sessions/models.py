@@ -28,7 +28,15 @@ APPLICATIONS = {
     "silero": ["silero-vad==6.3", TORCH, PIPER, "huggingface_hub"],
 }
 # Where NumPy does the most: types, sizes, feeds, and the operators that it computes.
-QUICK_TESTS = ["bindings", "interface", "leniency", "narrow_types", "resizing", "session_options"]
+QUICK_TESTS = [
+    "bindings",
+    "interface",
+    "leniency",
+    "narrow_types",
+    "resizing",
+    "session_options",
+    "statistics",
+]
 
 
 def _install_with_wheel(session: nox.Session, *requirements: str) -> list[str]:

@@ -52,7 +52,7 @@ def text():
     found = [miss_of(case) for case in CASES]
     misses = (
         f"| {', '.join(f'`{name}`' for name in miss.names.split())} | {found.count(miss)} "
-        f"| {'Refused' if miss.is_refused else 'Differs'} | {miss.reason} |"
+        f"| {miss.result} | {miss.reason} |"
         for miss in MISSES
     )
     return _TEXT.format(

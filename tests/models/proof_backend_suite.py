@@ -35,8 +35,12 @@ def test_case(case):
     miss = miss_of(case)
     if miss is None:
         check(case, backend.prepare(case.model).run)
+    elif miss.result == "Random":
+        ((inputs, (expected,)),) = case.data_sets
+        (actual,) = backend.prepare(case.model).run(inputs)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype) and {*actual.flat} <= {0, 1}
     else:
-        with pytest.raises(UnsupportedModelError if miss.is_refused else AssertionError):
+        with pytest.raises(UnsupportedModelError if miss.result == "Refused" else AssertionError):
             check(case, backend.prepare(case.model).run)
 
 

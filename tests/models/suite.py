@@ -15,11 +15,23 @@ with warnings.catch_warnings():
 
 class Miss(NamedTuple):
     names: str  # patterns, with spaces between them
-    is_refused: bool  # Else it runs, and its result is not the suite's.
+    result: str  # "Refused"; "Differs", from the suite's; or "Random", with the right type and shape
     reason: str
 
 
-MISSES = []
+MISSES = [
+    Miss("bernoulli*", "Random", "It expects NumPy's own random draws."),
+    Miss(
+        "attention_4d_causal_fp16_expanded",
+        "Differs",
+        "It rounds to float16 after each node, and we only at the end. Two values differ, by one step.",
+    ),
+    Miss(
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        "Differs",
+        "It counts cells that `ceil_mode` adds beyond the padding. PyTorch and ONNX Runtime do not, nor we.",
+    ),
+]
 
 
 def miss_of(case):

@@ -34,6 +34,8 @@ Tensor surround(Run& run, Role role, Mode mode, const Tensor& x, const Sizes& sh
   constexpr int64_t kZero = 0;
   const bool has_fill = mode == Mode::constant && run.optional(2);
   const Tensor fill = has_fill ? reshape(run, run.input(2), {}) : Tensor::scalar(x.type, &kZero);
+  std::vector<Row>* const rows = run.rows();
+  const size_t first_row = rows ? rows->size() : 0;
   copy(run, x, inside(x.rank()));
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     const int64_t size = x.shape[axis], end = before[axis] + size, rest = shape[axis] - before[axis];
@@ -49,6 +51,8 @@ Tensor surround(Run& run, Role role, Mode mode, const Tensor& x, const Sizes& sh
       repeat_before(run, mode, line.sliced(axis, shape[axis] - 1, rest, -1), axis, size);
     }
   }
+  // A plan says "copy" only of a move that another layout could have saved.
+  for (size_t row = first_row; rows && row < rows->size(); ++row) (*rows)[row].algorithm.clear();
   return out;
 }
 

@@ -1,8 +1,42 @@
 """The operators, named and defined as in ONNX."""
 
-import importlib
-import pkgutil
-
-# Each file and folder here registers its own, and no list names them all.
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f".{_module.name}", __name__)
+# ruff: noqa: F401
+from . import (
+    activations,
+    arithmetic,
+    attention,
+    attention_contrib,
+    casts,
+    classical,
+    control,
+    cumulative,
+    decoder_contrib,
+    detection,
+    dropout,
+    einsum,
+    embedding_bag,
+    fused_contrib,
+    gguf,
+    images,
+    indexing,
+    low_bits,
+    maps,
+    movement,
+    normalization,
+    optimizers,
+    pooling,
+    products,
+    quantized,
+    quantized_attention,
+    quantized_contrib,
+    random,
+    recurrent,
+    reductions,
+    selection,
+    sequences,
+    shapes,
+    signals,
+    strings,
+    transformers,
+    views,
+)

@@ -61,7 +61,7 @@ def batch_norm(
 
     def running(old: Value, new: Value) -> Value:
         kept = number_like(old, momentum)
-        return add("Add", add("Mul", old, kept), add("Mul", new, 1 - kept))
+        return add("Add", add("Mul", old, kept), add("Mul", new, number_like(old, 1 - momentum)))
 
     if not training_mode and outputs == 1:
         return [normalized(x, mean, variance)]
