@@ -77,7 +77,7 @@ def _register_window(name: str, weights: tuple[float, ...]) -> None:
             count = _count(given, "size")
             check_size((count, len(weights)), FLOAT64)
             angles = np.arange(count) * (2 * np.pi / np.float64(count if periodic else count - 1))
-            values: Array = sum(weight * np.cos(order * angles) for order, weight in enumerate(weights))
+            values: Array = (np.cos(np.outer(angles, range(len(weights)))) * weights).sum(axis=1)
             return values
 
         return host(compute, output_datatype, lambda: (_size(size),))
