@@ -68,7 +68,7 @@ class Sweep {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t step = d_.is_reversed ? count - 1 - i : i, time = first + step;
       T* const gates = reinterpret_cast<T*>(gates_.data()) + (step * batch_ + sample) * width_;
-      const auto is_live = [&](int64_t row) { return !lengths_ || first + step < lengths_[sample + row]; };
+      const auto is_live = [&](int64_t row) { return !lengths_ || time < lengths_[sample + row]; };
       bool has_work = false;
       for (int64_t row = 0; row < samples && !has_work; ++row) has_work = is_live(row);
       if (has_work) add_product(*d_.recurrent[0], h, gates, samples);

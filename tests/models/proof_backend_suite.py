@@ -58,7 +58,7 @@ def test_onnx_runtime_passes_the_same_cases_as_we_write_them():
         except Exception as error:
             if "cannot be written as ONNX" not in str(error):
                 failures[case.name] = " ".join(str(error).split())[:300]
-    assert not failures
+    assert not failures, "\n".join(map(str, failures.items()))
     assert proven > 1000
 
 

@@ -70,7 +70,8 @@ def simplified(source):
     written = write(network, header.opset)
     shaped = onnx.shape_inference.infer_shapes(written, check_type=True, strict_mode=True)
     for port in (*shaped.graph.input, *shaped.graph.output):
-        port.type.tensor_type.shape.SetInParent()  # Only the checker insists on a rank.
+        if port.type.HasField("tensor_type"):
+            port.type.tensor_type.shape.SetInParent()  # Only the checker insists on a rank.
     onnx.checker.check_model(shaped)
     return written
 

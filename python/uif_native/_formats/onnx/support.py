@@ -11,6 +11,7 @@ import numpy as np
 from ..._extras import require
 from ..._graph.errors import UnsupportedModelError as UnsupportedModelError
 from ..._graph.registry import OPERATORS, Operator
+from . import opsets as opsets  # It registers the operators that only old opsets have.
 from .parsing import NEWEST_OPSET, ParsedGraph, ParsedNode
 from .types import is_supported, read_type, type_name
 

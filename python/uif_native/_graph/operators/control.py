@@ -120,6 +120,8 @@ def repeat(
     if any(x.container for x in scanned):
         raise TypeError("only tensors can be scanned")
     results = list(map(_carried, state, shapes))[1:]
+    for result, last in zip(results, graph.outputs[1:], strict=False):
+        result.container = last.container  # A body may take an optional and give what it holds.
     results += (
         x.like(None if x.shape is None else (Varying(), *(opened(_fixed(x.shape)) or ()))) for x in scanned
     )
