@@ -213,7 +213,7 @@ def between_quantizers(body, parameters="t, u"):
     [
         ("r = MaxPool<kernel_shape=[2,2]>(d)", "s, z", "MaxPool"),
         ("r = Flatten(d)", "t, u", "Lookup"),
-        ("r = Pad(d, spatial)", "s, z", ""),
+        ("r = Pad(d, spatial)", "s, z", "Pad"),
         (
             "r = AveragePool<kernel_shape=[2,2], pads=[1,0,0,1], count_include_pad=1>(d)",
             "t, u",
@@ -223,7 +223,7 @@ def between_quantizers(body, parameters="t, u"):
         ("r = Mul(d, d)", "t", "QuantizedMul"),
         ("a = Relu(d) r = Tanh(a)", "s, z", "Lookup"),
         ("r = Concat<axis=1>(d, d)", "s, z", ""),
-        ("r = Pad(d, spatial, one)", "s, z", "DequantizeLinear QuantizeLinear"),
+        ("r = Pad(d, spatial, one)", "s, z", "DequantizeLinear Pad QuantizeLinear"),
         ("r = Add(d, x)", "s, z", "DequantizeLinear Add QuantizeLinear"),
     ],
 )

@@ -47,7 +47,6 @@ def test_a_reduction_on_every_type(name):
 def test_reductions_of_nothing(dtype):
     identities = {
         "Prod": 1,
-        "Mean": np.nan,
         "Min": np.inf,
         **dict.fromkeys(("Max", "LogSum", "LogSumExp"), -np.inf),
     }

@@ -231,5 +231,5 @@ def test_a_call_that_only_pytorch_can_make_goes_to_it_with_a_warning(built):
         return F.embedding_bag(ids[0], self.table, torch.arange(3), mode="sum", include_last_offset=True)
 
     module = Holder(forward)
-    with pytest.warns(RuntimeWarning, match="left a call to PyTorch: .*offsets must span"):
+    with pytest.warns(RuntimeWarning, match="left a call to PyTorch: .*offsets must rise"):
         assert_same(torch.compile(module, backend=backend), module, *inputs())

@@ -51,8 +51,10 @@ Tensor surround(Run& run, Role role, Mode mode, const Tensor& x, const Sizes& sh
       repeat_before(run, mode, line.sliced(axis, shape[axis] - 1, rest, -1), axis, size);
     }
   }
-  // A plan says "copy" only of a move that another layout could have saved.
-  for (size_t row = first_row; rows && row < rows->size(); ++row) (*rows)[row].algorithm.clear();
+  // It is one row of a plan, which says "copy" only of a move that another layout could have saved.
+  for (; rows && rows->size() > first_row + 1; rows->pop_back())
+    (*rows)[first_row].seconds += rows->back().seconds;
+  if (rows && rows->size() > first_row) rows->back().algorithm.clear();
   return out;
 }
 
