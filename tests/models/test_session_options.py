@@ -176,6 +176,17 @@ def test_the_optimized_model_is_simpler_and_loads_in_both(tmp_path):
         ours.InferenceSession(source, ours.SessionOptions(optimized_model_filepath=str(tmp_path / "m.ort")))
 
 
+def test_a_model_that_cannot_be_written_again_is_saved_as_it_came(tmp_path):
+    source = model(
+        "(float[N,2] x) => (seq(map(int64, float)) y)", "y = ai.onnx.ml.ZipMap<classlabels_int64s=[1,2]>(x)"
+    )
+    source.opset_import.add(domain="ai.onnx.ml", version=1)
+    path = tmp_path / "saved.onnx"
+    with pytest.warns(UserWarning, match="as it was given"):
+        ours.InferenceSession(source, ours.SessionOptions(optimized_model_filepath=str(path)))
+    assert onnx.load(path) == source
+
+
 def test_a_seed_makes_later_sessions_repeat(monkeypatch):
     monkeypatch.setattr(settings, "seed", None)
     monkeypatch.setattr(settings, "switches", {})

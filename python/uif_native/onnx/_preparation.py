@@ -18,7 +18,7 @@ from .._graph.ports import Network
 from .._graph.simplify import simplify
 from .._spec.types import Array
 from . import _errors
-from ._environment import settings
+from ._environment import settings, warn
 from ._options import Additions, SessionOptions
 
 _ORT_FORMAT = b"ORTM"  # from the fifth byte of such a file on
@@ -98,17 +98,28 @@ def _replacements(source: Source, added: Additions) -> dict[str, Array]:
     return arrays
 
 
-def save_simplified(network: Network, header: Header, path: str) -> None:
-    from .._formats.onnx.writer import write  # Few sessions need it.
+def save_simplified(network: Network, header: Header, source: Source, path: str) -> None:
+    from .._formats.onnx.writer import UnwritableError, write  # Few sessions need it.
 
     simplify(network.graph)
-    model, about = ModelMessage.FromString(write(network, header.opset)), header.metadata
+    try:
+        model, about = ModelMessage.FromString(write(network, header.opset)), header.metadata
+    except UnwritableError as error:
+        warn(f"{os.fspath(path)!r} gets the model as it was given, since after simplifying, {error}")
+        Path(path).write_bytes(_as_bytes(source))
+        return
     model.domain, model.doc_string = about["domain"], about["description"]
     model.model_version, model.graph.doc_string = about["version"], about["graph_description"]
     model.graph.name = about["graph_name"] or model.graph.name
     for key, value in about["custom_metadata_map"].items():  # Applications keep their labels there.
         model.metadata_props.add(key=key, value=value)
     Path(path).write_bytes(model.SerializeToString())
+
+
+def _as_bytes(source: Source) -> bytes:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).read_bytes()
+    return bytes(source) if isinstance(source, bytes | bytearray | memoryview) else source.SerializeToString()
 
 
 def explained(error: Exception, source: Source) -> Exception:

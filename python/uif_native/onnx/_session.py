@@ -117,7 +117,7 @@ class InferenceSession:
             network, header = read_with(source, options)
         with stage("session_initialization"), own_threads(threads):
             if options.optimized_model_filepath:
-                save_simplified(network, header, options.optimized_model_filepath)
+                save_simplified(network, header, source, options.optimized_model_filepath)
             self._model = Model(network, threads=threads)
         self._description = describe_header(header)
         self._output_indices = {port.name: index for index, port in enumerate(self._model.outputs)}

@@ -29,6 +29,13 @@ _NEWER_OPERATORS = {"RMSNormalization": 23, "RotaryEmbedding": 23, "TensorScatte
 _ATTRIBUTE_CODES = {kind: code for code, (kind, _) in ATTRIBUTE_TYPES.items()}
 
 
+class UnwritableError(ValueError):
+    """The graph holds something in a form that ONNX has no words for."""
+
+    def __str__(self) -> str:
+        return f"a model with {self.args[0]} cannot be written as ONNX"
+
+
 def write(network: Network, opset: int = _OLDEST_OPSET) -> bytes:
     """`opset` is the one that the graph was read from, whose newer attributes it may hold."""
     opset = max(opset, _opset_needed(network.graph))
@@ -51,15 +58,11 @@ def write(network: Network, opset: int = _OLDEST_OPSET) -> bytes:
     return data
 
 
-def _unwritable(what: str) -> ValueError:
-    return ValueError(f"a model with {what} cannot be written as ONNX")
-
-
 def _needs_cast(port: Port) -> bool:
     """Whether the graph holds it in another type than it has outside."""
     is_held = held_dtype(port.dtype) != port.dtype and port.dtype.kind != "O"
     if port.container == "map" or (is_held and port.container):
-        raise _unwritable(f"the {port.container} {port.name!r}")
+        raise UnwritableError(f"the {port.container} {port.name!r}")
     return is_held and port.dtype != FLOAT16
 
 
@@ -188,9 +191,9 @@ class _Writer:
                     self._attribute(rounding, "Cast", name, value)
             op, inputs, attributes = "Cast", rounding.output[:], {"to": node.outputs[0].dtype}
         elif op not in OPERATORS or OPERATORS[op].internal:
-            raise _unwritable(f"the fused operator {op}")
+            raise UnwritableError(f"the fused operator {op}")
         elif op in _READ_BITS and (narrow := _narrow_operand(node)):
-            raise _unwritable(f"{op} on {narrow}")
+            raise UnwritableError(f"{op} on {narrow}")
         elif op == "Split" and not any(inputs[1:]):
             attributes["num_outputs"] = len(outputs)
         elif op == "DynamicQuantizeLinear":  # None of its outputs is optional.
