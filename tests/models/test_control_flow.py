@@ -40,6 +40,14 @@ def test_a_loop_of_no_trips_keeps_the_scanned_shape():
     assert y.tolist() == [1, 2] and z.shape == (0, 2)
 
 
+@pytest.mark.parametrize("shape", ["", "N,M"])
+def test_a_loop_of_no_trips_falls_back_on_the_declared_shape(shape):
+    step = "go = Not(c) t = Neg(s) u = Abs(s)"
+    loop = f"y, z = Loop<{body('float[] s', 'float[] t, float[2,K] u', step)}>(n, , x)"
+    source = model(f"(int64 n, float[{shape}] x) => (float[] y, float[] z)", loop)
+    assert uif.load(source)(0, normal(2, 3))[1].shape == (0, 2, 0)
+
+
 def test_a_loop_ends_on_its_condition():
     step = "t = Add(s, s) m = ReduceMax<keepdims=0>(t) go = Less(m, limit) u = Identity(m)"
     loop = f"y, z = Loop<{body('float[] s', 'float[] t, float u', step)}>(, yes, x)"
@@ -177,6 +185,9 @@ def test_a_branch_that_is_not_taken_may_be_faulty():
         "s = SplitToSequence<axis=1>(x) y = SequenceAt(s, two)",
         "s = SplitToSequence<axis=-1, keepdims=0>(x) y = SequenceAt(s, back)",
         "s = SplitToSequence<axis=1>(x, two) y = SequenceAt(s, back)",
+        "s = SplitToSequence<axis=1, keepdims=0>(x, one) y = SequenceAt(s, back)",  # PyTorch's unbind
+        "s = SplitToSequence<keepdims=0>(x, one) y = ConcatFromSequence<axis=1, new_axis=1>(s)",
+        "s = SplitToSequence<axis=1, keepdims=0>(x, parts) y = SequenceAt(s, back)",
         "s = SplitToSequence<axis=1>(x, parts) e = SequenceErase(s, back) y = ConcatFromSequence<axis=1>(e)",
         "s = SplitToSequence<keepdims=0>(x) y = ConcatFromSequence<axis=-1, new_axis=1>(s)",
         "n = Neg(x) s = SequenceConstruct(x, n) y = SequenceAt(s, back)",
@@ -189,7 +200,7 @@ def test_a_branch_that_is_not_taken_may_be_faulty():
 )
 @pytest.mark.parametrize("shape", ["3,5", "N,M"])
 def test_sequences(nodes, shape):
-    source = model(f"(float[{shape}] x) => (float[] y)", nodes, two=2, back=-1, parts=[1, 3, 1])
+    source = model(f"(float[{shape}] x) => (float[] y)", nodes, one=1, two=2, back=-1, parts=[1, 3, 1])
     assert_agrees(source, {"x": normal(3, 5)})
     assert_written_agrees(source, {"x": normal(3, 5)})
 

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import uif_native as uif
+from uif_native._formats.onnx.reader import read
 from uif_native.onnx import InferenceSession, UnsupportedModelError
 
 from .support import assert_agrees, assert_written_agrees, model, normal, unary_model
@@ -67,6 +68,41 @@ def test_a_definition_with_a_body_reads_around_it():
     nodes = """k = Neg(x) s = SplitToSequence(x)
         m = SequenceMap<body = g (float[] a) => (float[] b) { b = Mul(a, k) }>(s)"""
     assert_agrees(unary_model(f"{nodes} y = ConcatFromSequence<axis=0>(m)"), {"x": normal(3, 2)})
+
+
+@pytest.mark.parametrize(
+    "step", ["b = DFT(a)", "b = com.example.G(a)", "b = LeakyRelu<alpha: float = @slope>(a)"]
+)
+def test_the_body_of_a_definition_keeps_its_opset_functions_and_attributes(step):
+    mapping = f"""F <slope> (x) => (y) {{ s = SequenceConstruct(x)
+        m = SequenceMap<body = g (float[] a) => (float[] b) {{ {step} }}>(s)
+        y = ConcatFromSequence<axis=0>(m) }}"""
+    source = with_functions(
+        "y = com.example.F<slope=0.5>(x)", mapping, "G (x) => (y) { y = Neg(x) }", opset=20
+    )
+    source.opset_import[0].version = 20
+    assert_agrees(source, {"x": normal(1, 2, 3, 1)})
+
+
+def test_the_calls_of_a_function_share_its_constants():
+    function = "F (x) => (y) { c = Constant<value = float[2] {1, 2}>() y = Add(x, c) }"
+    network, _ = read(with_functions("a = com.example.F(x) y = com.example.F(a)", function))
+    first, second = (node.inputs[1].constant for node in network.graph.nodes)
+    assert np.shares_memory(first, second)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("a, b, y = SimplifiedLayerNormalization(x, x)", "3 outputs, but gives at most 2"),
+        ("a, b, c, d, y = Attention(x, x, x)", "5 outputs, but gives at most 4"),
+        (f'y = Einsum<equation="{"a" * 999}">(x)', "999 letters"),
+    ],
+    ids=["normalization", "attention", "einsum"],
+)
+def test_an_expansion_is_held_to_its_form(nodes, message):
+    with pytest.raises(ValueError, match=message):
+        uif.load(unary_model(nodes, 24))
 
 
 @pytest.mark.parametrize(

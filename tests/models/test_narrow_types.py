@@ -21,6 +21,8 @@ NARROW = [code for code in onnx.TensorProto.DataType.values() if code == 10 or c
         "like = Cast<to=10>(x)",
         "like = Identity(half)",
         "like = Mul(half, half)",
+        "like = RMSNormalization(x, half)",
+        "pair = Concat<axis=0>(half, half) like = OneHot(x, size, pair)",
         "like = ConstantOfShape<value=float16[1] {0}>(size)",
         "like = If<then_branch = g () => (float16[] a) { a = Neg(half) },"
         " else_branch = g () => (float16[] b) { b = Abs(half) }>(c)",
@@ -32,9 +34,39 @@ def test_cast_like_float16_rounds(like):
     assert uif.load(source)([2049, 70000], True).tolist() == [2048, np.inf]
 
 
-def test_a_cast_to_float32_ends_the_narrow_type():
-    source = unary_model("like = Cast<to=1>(half) y = CastLike(x, like)", half=np.ones(1, "e"))
+@pytest.mark.parametrize(
+    "like",
+    [
+        "like = Cast<to=1>(half)",
+        "n, like = LayerNormalization(half, half)",
+        "n, like, v = BatchNormalization<training_mode=1>(half, half, half, x, x)",
+        "like = RMSNormalization(half, x)",
+    ],
+)
+def test_a_float32_result_ends_the_narrow_type(like):
+    source = unary_model(f"{like} y = CastLike(x, like)", half=np.ones(1, "e"))
     assert uif.load(source)([2049.0]).tolist() == [2049]
+
+
+@pytest.mark.parametrize(
+    "node", ["Max(x, x)", "Less(x, x)", "ArgMax(x)", 'ScatterElements<reduction="add">(x, places, x)']
+)
+def test_nothing_computes_on_the_handles_of_strings(node):
+    with pytest.raises(ValueError, match="'x' holds strings"):
+        uif.load(model("(string[2] x) => (string[] y)", f"y = {node}", places=[1, 0]))
+
+
+def test_tables_that_print_alike_are_told_apart():
+    keys = np.arange(2000)
+    source = model("() => (int64[] y, int64[] z)", "", x=[1000])
+    source.opset_import.add(domain="ai.onnx.ml", version=4)
+    for name, values in (("y", keys), ("z", np.where(keys == 1000, 7, keys))):
+        tables = {"keys_tensor": keys, "values_tensor": values}
+        tensors = {key: onnx.numpy_helper.from_array(x) for key, x in tables.items()}
+        source.graph.node.append(
+            onnx.helper.make_node("LabelEncoder", ["x"], [name], domain="ai.onnx.ml", **tensors)
+        )
+    assert [x.item() for x in uif.load(source)()] == [1000, 7]
 
 
 def test_a_bfloat16_model():

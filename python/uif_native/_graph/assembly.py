@@ -6,10 +6,12 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._spec.narrow import STRING
 from .._spec.types import Array
 from . import holding
-from .bodies import Body
+from .bodies import Body, DeclaredShape
 from .builder import Builder
+from .errors import NodeError
 from .graph import Value
 from .registry import OPERATORS
 
@@ -42,6 +44,7 @@ class Outline(NamedTuple):
     constants: Mapping[str, Array]
     outputs: Sequence[str]
     inputs: Sequence[str] = ()  # Of a body or a function.
+    shapes: Sequence[DeclaredShape] = ()  # Of a body's outputs.
 
     def free_names(self) -> list[str]:
         own = {"", *self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
@@ -57,6 +60,9 @@ def assemble(add: Builder, outline: Outline, outside: Mapping[str, Value | None]
         add.name = node.name
         inputs = [values[x] for x in node.inputs]
         results = _call(add, node, inputs, values) if node.op == CALL else _add(add, node, inputs, values)
+        if any(node.outputs[len(results) :]):
+            counts = f"{len(node.outputs)} outputs, but gives at most {len(results)}"
+            raise NodeError(f"{node.op} node {node.name!r} has {counts}")
         values.update(zip(node.outputs, results, strict=False))
         values[""] = None
     if missing := [name for name in outline.outputs if values.get(name) is None]:
@@ -73,9 +79,12 @@ def _add(
     if OPERATORS[node.op].knows_narrow:
         return add.outputs_of(node.op, inputs, attributes, len(node.outputs))
     attributes, named = holding.widened(attributes) if attributes else (attributes, None)
+    narrow = {x.narrow: x.name for x in inputs if x and x.narrow}
+    if STRING in narrow and holding.computes_on_strings(node.op, attributes):
+        raise NodeError(f"{node.op} node {node.name!r} takes numbers, but {narrow[STRING]!r} holds strings")
     results = add.outputs_of(node.op, inputs, attributes, len(node.outputs))
-    if named is not None or any(x and x.narrow for x in inputs):
-        holding.inherit(results, inputs, named)
+    if named is not None or narrow:
+        holding.inherit(node.op, results, inputs, named)
     return results
 
 
@@ -83,7 +92,7 @@ def _body(outline: Outline, values: Mapping[str, Value]) -> Body:
     around = {name: values[name] for name in outline.free_names() if values[name]}
     left_out = dict.fromkeys(name for name in outline.free_names() if name not in around)
     build = functools.partial(_enter, outline, left_out)
-    return Body(len(outline.inputs), len(outline.outputs), around, build)
+    return Body(len(outline.inputs), len(outline.outputs), around, build, outline.shapes)
 
 
 def _enter(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .builder import Builder
 from .folding import is_stored
 from .graph import NO_ITEMS, Graph, ItemShape, Value
 from .sizes import Sizes, Varying
+
+DeclaredShape: TypeAlias = "Sequence[int | str | None] | None"  # What a file says, which may be false.
 
 
 class Body(NamedTuple):
@@ -19,6 +21,7 @@ class Body(NamedTuple):
     around: Mapping[str, Value]  # What it reads besides its inputs.
     # Takes a builder, the inputs, and what stands for `around` in that builder's graph. Gives the outputs.
     build: Callable[[Builder, Sequence[Value], Mapping[str, Value]], list[Value]]
+    shapes: Sequence[DeclaredShape] = ()  # Of its outputs, if they are declared.
 
 
 def taken_by(bodies: Iterable[Body]) -> list[Value]:

@@ -69,7 +69,9 @@ class Builder:
         """Adds the operator's own node, which an expansion may do too."""
         # What is computed twice from a weight is one value, so that the passes can see that it is shared.
         is_of_weight = op != "ConstantOfShape" and any(x and is_stored(x) for x in inputs[:1])
-        key = (op, *inputs, repr(attributes), count) if is_of_weight else None
+        # An array's repr leaves out elements and digits.
+        has_key = is_of_weight and not any(isinstance(x, np.ndarray) for x in attributes.values())
+        key = (op, *inputs, repr(attributes), count) if has_key else None
         if key and (known := self._folded.get(key)) and is_stored(known[0]):
             return known
         results = self.insert(Node(op, list(inputs), attributes, self.name, work), work, count)

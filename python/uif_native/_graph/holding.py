@@ -12,6 +12,28 @@ from .._spec.types import Array, DType
 from . import texts
 from .graph import Value
 
+# Those that read strings, or only move or compare them. Any other would compute on their handles.
+_ON_STRINGS = frozenset(
+    (
+        *("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer", "Unique"),
+        *("Equal", "NonZero", "Shape", "Size", "RandomNormalLike", "RandomUniformLike", "OptionalHasElement"),
+        *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Split"),
+        *("Concat", "Tile", "Pad", "Trilu", "Where", "OneHot", "DepthToSpace", "SpaceToDepth", "Compress"),
+        *("Gather", "GatherElements", "GatherND", "ai.onnx.ml.ArrayFeatureExtractor", "ReverseSequence"),
+        *("Scatter", "ScatterElements", "ScatterND", "TensorScatter", "Resize", "Upsample"),
+        *("SequenceAt", "SequenceConstruct", "SequenceErase", "SequenceInsert", "SequenceLength"),
+        *("SplitToSequence", "ConcatFromSequence"),
+    )
+)
+# For each result, the input whose type it has, where that is not the first which is held alike.
+_TYPED_LIKE: dict[str, tuple[int | None, ...]] = {
+    "BatchNormalization": (0, 3, 4, 3, 4),
+    "LayerNormalization": (0, None, None),
+    "MelWeightMatrix": (None,),
+    "OneHot": (2,),
+    "RMSNormalization": (1,),
+}
+
 
 def held(array: Array) -> Array:
     name = narrow_name(array.dtype)
@@ -51,11 +73,20 @@ def widened(attributes: Mapping[str, Any]) -> tuple[Mapping[str, Any], DType | N
     return attributes, None
 
 
-def inherit(results: Sequence[Value], inputs: Sequence[Value | None], named: DType | None) -> None:
+def computes_on_strings(op: str, attributes: Mapping[str, Any]) -> bool:
+    """Whether it would, if it were given any."""
+    interpolates = op in ("Resize", "Upsample") and attributes.get("mode", "nearest") != "nearest"
+    return op not in _ON_STRINGS or interpolates or attributes.get("reduction", "none") != "none"
+
+
+def inherit(op: str, results: Sequence[Value], inputs: Sequence[Value | None], named: DType | None) -> None:
     """A result stands for the type that was named, or for that of the first input which is held alike."""
-    for result in results:
+    for place, result in enumerate(results):
         if named is not None:
             narrow = narrow_name(named)
             result.narrow = narrow if narrow and NARROW[narrow].held == result.dtype else None
         elif result not in inputs:
-            result.narrow = next((x.narrow for x in inputs if x and x.dtype == result.dtype), None)
+            sources = inputs
+            if op in _TYPED_LIKE:
+                sources = [] if (source := _TYPED_LIKE[op][place]) is None else [inputs[source]]
+            result.narrow = next((x.narrow for x in sources if x and x.dtype == result.dtype), None)

@@ -17,6 +17,7 @@ class Definition(NamedTuple):
     schema: Any
     opset: int
     node: Any  # A copy, with every attribute that has a default.
+    scope: Any = None  # The parser of the node's surroundings.
 
     def function(self, inputs: Sequence[Value | None]) -> Any:
         """Some bodies depend on the node's attributes, and on its inputs' types."""

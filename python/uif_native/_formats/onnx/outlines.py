@@ -13,7 +13,7 @@ from ..._graph.graph import Value
 from ..._spec.types import Array
 from .definitions import Definition
 from .opsets import modernized
-from .parsing import ParsedGraph, ParsedNode, parse_function
+from .parsing import ParsedGraph, ParsedNode, parse_definition
 from .support import CONSTANT_ATTRIBUTES, check_support, named_type, used_names, used_outputs
 from .tensors import read_sparse_tensor, read_tensor
 from .types import dtype_of, read_type
@@ -22,6 +22,8 @@ from .types import dtype_of, read_type
 class Outliner:
     def __init__(self, origin: Path | None, used: set[str]) -> None:
         self._origin, self._used = origin, used
+        # Every call of a function has the same messages. Each is kept, so that its id stays its own.
+        self._tensors: dict[int, tuple[Any, Array]] = {}
 
     def outline(
         self, graph: ParsedGraph, replacements: Mapping[str, Array] = {}, skipped: Collection[str] = ()
@@ -30,7 +32,7 @@ class Outliner:
         nodes = []
         for node in graph.nodes:
             if node.callee:
-                nodes.append(self._call(node, graph.opset))
+                nodes.append(self._call(node))
             elif node.op != "Constant":
                 attributes = {name: self._attribute(node, name) for name in node.attributes}
                 op = modernized(node.op, attributes, graph.opset)
@@ -46,7 +48,9 @@ class Outliner:
                 )
             else:
                 raise ValueError(f"the constant {node.outputs[0]!r} must have exactly one value")
-        return Outline(nodes, constants, graph.outputs, [x for x in graph.inputs if x not in constants])
+        inputs = [x for x in graph.inputs if x not in constants]
+        shapes = [read_type(x.type).shape for x in graph.message.output] if graph.message else []
+        return Outline(nodes, constants, graph.outputs, inputs, shapes)
 
     def _weights(
         self, graph: Any, replacements: Mapping[str, Array], skipped: Collection[str]
@@ -62,10 +66,15 @@ class Outliner:
                 weights[name] = read_sparse_tensor(sparse, self._origin)
         return weights
 
+    def _tensor(self, message: Any) -> Array:
+        if id(message) not in self._tensors:
+            self._tensors[id(message)] = message, read_tensor(message, self._origin)
+        return self._tensors[id(message)][1]
+
     def _attribute(self, node: ParsedNode, name: str) -> Any:
         value, kind = node.attributes[name], node.kinds[name]
         if kind == "tensor":
-            return read_tensor(value, self._origin)
+            return self._tensor(value)
         if kind == "sparse tensor":
             return read_sparse_tensor(value, self._origin)
         if kind == "graph":
@@ -76,7 +85,7 @@ class Outliner:
             return dtype_of(value) if value else None
         return value
 
-    def _call(self, node: ParsedNode, opset: int) -> NamedNode:
+    def _call(self, node: ParsedNode) -> NamedNode:
         # Its graphs are here only to say which names it reads.
         attributes: dict[str, Any] = {
             name: self.outline(x) for name, x in node.attributes.items() if type(x) is ParsedGraph
@@ -85,8 +94,7 @@ class Outliner:
         if isinstance(callee, Definition):
 
             def expand(inputs: Sequence[Value | None]) -> Outline:
-                given = {x.name: x for x in callee.node.attribute}
-                body = parse_function(callee.function(inputs), given, opset)
+                body = parse_definition(callee, callee.function(inputs))
                 used = used_names(body)
                 check_support(body, used)
                 return _named(Outliner(origin, used).outline(body), name)

@@ -55,9 +55,15 @@ def parse(model: Any) -> ParsedGraph:
     return _Parser(functions, {"": NEWEST_OPSET, **opsets_of(model)}, {}, 0).graph(model.graph)
 
 
-def parse_function(function: Any, given: Mapping[str, Any], opset: int) -> ParsedGraph:
-    """`given` has the messages of the caller's attributes."""
-    return _Parser({}, {"": opset}, {}, 0).function(function, given)
+def parse_definition(definition: Definition, function: Any) -> ParsedGraph:
+    """`function` is the body that it gives for the inputs at hand."""
+    given = {x.name: x for x in definition.node.attribute}
+    scope: _Parser = definition.scope
+    if not any(x.HasField("g") for x in given.values()):
+        return _Parser({}, {"": scope.opsets[""]}, {}, 0).function(function, given)
+    # The node's graph is copied into the body, and must mean what it did where it was written.
+    del function.opset_import[:]
+    return scope.function(function, scope.given)
 
 
 def _own_function(function: Any) -> Any:
@@ -151,7 +157,9 @@ class _Parser(NamedTuple):
             attributes[name] = self._value(kinds[name], getattr(attribute, field))
         is_lacking = op not in OPERATORS and op != "Constant"
         if is_lacking and (definition := definition_of(node, messages, domain, self.opsets.get(domain, 1))):
-            return ParsedNode(CALL, inputs, outputs, attributes, kinds, title, definition)
+            return ParsedNode(
+                CALL, inputs, outputs, attributes, kinds, title, definition._replace(scope=self)
+            )
         return ParsedNode(op, inputs, outputs, attributes, kinds, title)
 
     def _value(self, kind: str, value: Any) -> Any:

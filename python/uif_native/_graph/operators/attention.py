@@ -64,6 +64,8 @@ def attention(
     """A mask broadcasts, except along the keys: one that is too short there hides the rest."""
     if (past_key is None) != (past_value is None) or (past_key and lengths):
         raise ValueError("past_key and past_value go together, and not with nonpad_kv_seqlen")
+    if outputs > 4:
+        raise ValueError(f"it has {outputs} outputs, but gives at most 4")
     if min(left_window_size, right_window_size) < -1:
         raise ValueError(f"a window's sizes are at least -1, not {left_window_size} and {right_window_size}")
     ranks = [len(x.shape) for x in (q, k, v) if x.shape is not None]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..._spec.types import BOOL, INT64
-from ..bodies import Body, common_sizes, describe_type, either, opened, subgraph, taken_by
+from ..bodies import Body, DeclaredShape, common_sizes, describe_type, either, opened, subgraph, taken_by
 from ..builder import Builder
 from ..graph import NO_ITEMS, Graph, ItemShape, Value, Work
 from ..registry import expansion
@@ -101,6 +101,14 @@ def _loop_body(
         guesses = held if attempts < _MOST_GUESSES else [None] * len(held)
 
 
+def _without_trips(x: Value, declared: DeclaredShape) -> list[int]:
+    """A size that only a trip could tell is as declared, or else 0, as in ONNX Runtime."""
+    known = [None] * len(declared or ()) if x.shape is None else x.shape
+    if declared is None or len(declared) != len(known):
+        declared = [None] * len(known)
+    return [next(n for n in (*pair, 0) if isinstance(n, int)) for pair in zip(known, declared, strict=True)]
+
+
 @expansion("Loop", **_ANY)
 def repeat(
     add: Builder,
@@ -125,8 +133,10 @@ def repeat(
     results += (
         x.like(None if x.shape is None else (Varying(), *(opened(_fixed(x.shape)) or ()))) for x in scanned
     )
-    # What a loop of no trips gives. A size that only a trip could tell is 0, as in ONNX Runtime.
-    empty = [{"dtype": x.dtype, "shape": [n or 0 for n in _fixed(x.shape) or ()]} for x in scanned]
+    declared = body.shapes[len(state) :] or [None] * len(scanned)
+    empty = [
+        {"dtype": x.dtype, "shape": _without_trips(x, d)} for x, d in zip(scanned, declared, strict=True)
+    ]
     work = Work("loop", BOOL, None, {"body": graph, "carried": len(state), "scanned": empty})
     return _insert(add, "Loop", [trips, *state, *taken], work, results, body=graph)
 
@@ -183,7 +193,9 @@ def scan(
             state[-1].narrow = scope[name].narrow
         return [condition, *body.build(inside, state, {name: scope[name] for name in body.around})]
 
-    as_loop = Body(states + 2, outputs + 1, {**body.around, **scanned}, trip)
+    as_loop = Body(
+        states + 2, outputs + 1, {**body.around, **scanned}, trip, body.shapes and [(), *body.shapes]
+    )
     trips = add("Squeeze", length, axes=[0])
     results = add.outputs_of("Loop", [trips, None, *inputs[:states]], {"body": as_loop}, outputs)
     axes = _each(scan_output_axes, outputs - states, "scan_output_axes")

@@ -20,7 +20,7 @@ from .host import host
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _LIKELY_SIZE = 64  # of an axis that varies, for choosing what to multiply first
-_MOST_CANDIDATES = 8
+_MOST_CANDIDATES, _MOST_AXES = 8, 64
 
 
 class _Term(NamedTuple):
@@ -61,8 +61,10 @@ def _parse(equation: str, count: int) -> tuple[list[str], str]:
     texts = given.split(",")
     if len(texts) != count or not all(map(_TERM.fullmatch, [*texts, wanted])):
         raise ValueError(f"equation={equation!r} is not one of letters and ellipses for {count} operands")
+    if (longest := max(len(text.replace("...", "")) for text in texts)) > _MOST_AXES:
+        raise ValueError(f"a term of its equation has {longest} letters, and the limit is {_MOST_AXES}")
     if not arrow:
-        wanted = "..." + "".join(sorted(x for x in given if x.isalpha() and given.count(x) == 1))
+        wanted = "..." + "".join(sorted(x for x in set(given) if x.isalpha() and given.count(x) == 1))
     if any(given.count(x) == 0 or wanted.count(x) > 1 for x in wanted if x.isalpha()):
         raise ValueError(
             f"the output of equation={equation!r} repeats a letter, or has one that no operand has"
@@ -149,6 +151,7 @@ def _needed(terms: Sequence[_Term], output: Sequence[str]) -> set[str]:
 
 def _cheapest_pair(terms: list[_Term], output: list[str]) -> tuple[int, ...]:
     """The places of the two whose product takes the fewest multiplications and stores."""
+    terms, later = terms[:_MOST_CANDIDATES], [*_needed(terms[_MOST_CANDIDATES:], output)]
     sizes: dict[str, int] = {}
     for term in terms:
         for label in term.labels:
@@ -157,10 +160,10 @@ def _cheapest_pair(terms: list[_Term], output: list[str]) -> tuple[int, ...]:
 
     def cost(pair: tuple[int, ...]) -> int:
         a, b = ({*terms[place].labels} for place in pair)
-        kept = (a | b) & _needed([term for place, term in enumerate(terms) if place not in pair], output)
+        kept = (a | b) & _needed([term for place, term in enumerate(terms) if place not in pair], later)
         return sum(math.prod(sizes[label] for label in labels) for labels in (a | b, kept))
 
-    return min(itertools.combinations(range(min(len(terms), _MOST_CANDIDATES)), 2), key=cost)
+    return min(itertools.combinations(range(len(terms)), 2), key=cost)
 
 
 def _product(add: Builder, a: _Term, b: _Term, kept: set[str]) -> _Term:

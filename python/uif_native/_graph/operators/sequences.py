@@ -59,13 +59,21 @@ def count_items(sequence: Value) -> Work:
     return Work("count_items", INT64, ())
 
 
-@operator("SplitToSequence")
-def split_into_items(x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Work:
+@expansion("SplitToSequence")
+def split_into_items(
+    add: Builder, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Value:
+    # ONNX says that `split` overrules `keepdims`. PyTorch's unbind relies on ONNX Runtime, where 1 does not.
+    if split and split.shape == () and split.constant is not None and split.constant == 1:
+        split = None
+    keeps_axis = bool(split or keepdims)
     items: ItemShape = None
     if x.shape and -x.rank <= axis < x.rank:
         middle = (None,) if split else (1,) if keepdims else ()
         items = (*x.shape[: axis % x.rank], *middle, *x.shape[axis % x.rank + 1 :])
-    return _sequence("split_into_items", x.dtype, items, axis=axis, keeps_axis=bool(split or keepdims))
+    work = _sequence("split_into_items", x.dtype, items, axis=axis, keeps_axis=keeps_axis)
+    attributes = {"axis": axis, "keepdims": int(keeps_axis)}
+    return add.node("SplitToSequence", [x, split] if split else [x], attributes, work)[0]
 
 
 def _piece_lengths(size: Size, split: Value | None) -> Sequence[int]:

@@ -31,12 +31,12 @@ def _require_strings(*values: Value) -> None:
 
 @operator("StringConcat")
 def concatenate(x: Value, y: Value) -> Work:
+    def joined(a: Array, b: Array) -> Array:
+        check_size(np.broadcast_shapes(a.shape, b.shape), HANDLE)
+        return texts.encode(texts.decode(a) + texts.decode(b))
+
     _require_strings(x, y)
-    return host(
-        lambda a, b: texts.encode(texts.decode(a) + texts.decode(b)),
-        HANDLE,
-        lambda: broadcast(x.sizes, y.sizes),
-    )
+    return host(joined, HANDLE, lambda: broadcast(x.sizes, y.sizes))
 
 
 @operator("StringSplit", outputs=2)

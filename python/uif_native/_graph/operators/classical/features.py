@@ -12,7 +12,7 @@ from ...builder import Builder
 from ...graph import Value
 from ...registry import expansion
 from ..arithmetic import as_type, number_like
-from .scores import at_least_2d, integers, require_numbers
+from .scores import at_least_2d, integers
 
 
 def _by_feature(name: str, values: Sequence[float], x: Value, dtype: DType) -> Array:
@@ -23,7 +23,6 @@ def _by_feature(name: str, values: Sequence[float], x: Value, dtype: DType) -> A
 
 
 def _as_real(add: Builder, x: Value) -> Value:
-    require_numbers(x)
     return x if x.dtype.kind == "f" else add("Cast", x, to=FLOAT32)
 
 
@@ -45,7 +44,6 @@ def normalizer(add: Builder, x: Value, *, norm: str = "MAX") -> Value:
 
 @expansion("ai.onnx.ml.Binarizer")
 def binarizer(add: Builder, x: Value, *, threshold: float = 0.0) -> Value:
-    require_numbers(x)
     real = x if x.dtype.kind == "f" else add("Cast", x, to=FLOAT64)
     return add("Cast", add("Greater", real, number_like(real, threshold)), to=x.dtype)
 
@@ -60,7 +58,6 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Value:
-    require_numbers(x)
     if x.dtype.kind != "f":
         is_missing = add("Equal", as_type(add, x, INT64), np.array(replaced_value_int64, INT64))
         return add(

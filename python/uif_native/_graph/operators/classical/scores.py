@@ -21,18 +21,14 @@ def integers(*numbers: int) -> Array:
     return np.array(numbers, INT64)
 
 
-def require_numbers(x: Value) -> None:
-    if x.narrow == "string":
-        raise TypeError(f"it takes numbers, but {x.name!r} holds strings")
-
-
 def at_least_2d(add: Builder, x: Value) -> Value:
     return x if x.shape is not None and x.rank > 1 else add("Expand", x, integers(1, 1))
 
 
 def as_rows(add: Builder, x: Value, dtype: DType = FLOAT32) -> Value:
     """A vector is one row."""
-    require_numbers(x)
+    if x.narrow == "string":
+        raise TypeError(f"it takes numbers, but {x.name!r} holds strings")
     rows = at_least_2d(add, as_type(add, x, dtype))
     if rows.shape is not None and rows.rank != 2:
         raise ValueError(f"it takes rows of features, not the shape {rows.shape}")
