@@ -14,6 +14,16 @@ Tensor wide_indices(Run& run, const Tensor& indices) {
   return cast(run, Role::temporary, indices, Type::i64);
 }
 
+Sizes distinct_axes(const Sizes& given, int rank) {
+  Sizes axes;
+  for (const int64_t each : given) {
+    const int axis = axis_index(each, rank);
+    if (axes.contains(axis)) fail({"axes=", given, " names an axis twice"});
+    axes.push_back(axis);
+  }
+  return axes;
+}
+
 int64_t read_integer(const Tensor& x, const char* name) {
   if (x.size() != 1) fail({name, " must be one number, not an array of shape ", x.shape});
   return read_integers(x)[0];

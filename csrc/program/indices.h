@@ -18,6 +18,7 @@ inline int64_t checked_index(int64_t index, int axis, int64_t size) {
 }
 
 Tensor wide_indices(Run& run, const Tensor& indices);  // as int64
+Sizes distinct_axes(const Sizes& given, int rank);     // counted from the start
 int64_t read_integer(const Tensor& x, const char* name);
 // For a step whose sizes follow from the values of a whole tensor, which a rehearsal may not have.
 void require_values(const Run& run);

@@ -76,7 +76,10 @@ Tensor reshape(Run& run, const Tensor& x, const Sizes& shape) {
 
 Tensor along_axis(Run& run, const Tensor& values, const Tensor& like, int64_t axis) {
   if (values.size() == 1) return reshape(run, values, {});
-  if (values.rank() != 1) return values;
+  if (values.rank() != 1) {
+    values.broadcast(like.shape);  // They must not widen the result.
+    return values;
+  }
   const int index = axis_index(axis, like.rank());
   if (values.size() != like.shape[index])
     fail({"axis ", index, " has size ", like.shape[index], ", but ", values.size(),

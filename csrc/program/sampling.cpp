@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "ops/tensor/plain.h"
 #include "program/arithmetic.h"
 #include "program/moves.h"
 #include "runtime/registry.h"
@@ -64,7 +65,7 @@ void Sampler<T>::flush() {
       continue;
     }
     T* const results = reinterpret_cast<T*>(out);
-    for (int64_t tap = 0; tap < taps_; ++tap) {
+    const auto take = [&](int64_t tap) {
       const T* const values = reinterpret_cast<const T*>(image_ + offsets[tap]);
       for (int64_t c = 0; c < channels_; ++c) {
         const T term = weights[tap] * values[c];
@@ -74,7 +75,8 @@ void Sampler<T>::flush() {
           results[c] = term;
         }
       }
-    }
+    };
+    ops::tensor::in_turn(0, taps_, take, channels_);
   }
 }
 

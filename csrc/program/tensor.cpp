@@ -83,7 +83,7 @@ Tensor Tensor::scalar(Type type, const void* value) {
 Tensor Tensor::sequence(Type type, std::vector<Tensor> items) {
   Tensor whole = absent(type);
   whole.is_absent = false;
-  whole.items = std::make_shared<const std::vector<Tensor>>(std::move(items));
+  whole.items = std::make_shared<std::vector<Tensor>>(std::move(items));  // Its last owner may empty it.
   return whole;
 }
 

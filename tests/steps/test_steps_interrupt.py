@@ -13,6 +13,7 @@ from uif_native._spec.window import Window
 from .support import bind, step
 
 FLOAT32 = np.dtype(np.float32)
+WIDE_ROW = np.arange(50_001, dtype=FLOAT32) % 999
 RESIZE = {"coordinates": "asymmetric", "rounding": "floor", "policy": "stretch", "cubic_a": -0.75}
 
 
@@ -33,10 +34,24 @@ def long_window(size):
     return [ones, step("pool", *ones.outputs, window=Window((200_000,)))]
 
 
+def long_bag(size):
+    rows = step("expand", 0, size)
+    return [rows, step("bags", WIDE_ROW[None], *rows.outputs, averages=True)]
+
+
+def dense_samples(size):
+    """The size is the number of channels."""
+    image = step("expand", np.ones((1, 1, 1, 1), FLOAT32), size)
+    options = {"height": 1, "width": 1, "samples": 300, "scale": 1, "is_max": True}
+    return [image, step("roi_align", *image.outputs, np.float32([[0, 0, 1, 1]]), [0], **options)]
+
+
 # The steps, a size at which they take seconds, and a small one with its result.
 LONG_RUNS = {
     "many steps": (many_steps, [10**6], [2], [1, 1]),
     "pool": (long_window, [1, 1, 220_000], [1, 1, 200_001], [[[1, 1]]]),
+    "bag": (long_bag, [10**6], [1000], WIDE_ROW),
+    "regions": (dense_samples, [1, 20_000, 1, 1], [1], [[[[1]]]]),
     "range": (lambda size: [step("range", 0, size, 1)], [4 * 10**8], [3], [0, 1, 2]),
     "pad": (one("pad", np.uint8([1, 2]), mode="wrap"), [0, 3 * 10**8], [0, 1], [1, 2, 1]),
     "nearest": (one("resize", np.uint8([7]), None, mode="nearest", **RESIZE), [3 * 10**8], [2], [7, 7]),

@@ -42,6 +42,8 @@ REFUSALS = {
     "the updates must have the shape [1, 4]": ("scatter_at", [IMAGE, [[0, 0]], floats(1, 3)], {}),
     "axis 3 is out of range": ("reduce", [IMAGE, [3]], {"reduction": "mean"}),
     "axis 0 is empty": ("pad", [floats(0), [1, 1]], {"mode": "edge"}),
+    "names an axis twice": ("pad", [ROW, [1, 2, 1, 2], None, [0, -1]], {"mode": "edge"}),
+    "[3, 2] does not broadcast to [2]": ("dequantize", [BYTES, floats(3, 2)], {"axis": 0}),
     "[2] and [1, 3] do not broadcast": ("layer_norm", [floats(2, 3), ROW], {"axis": 1, "epsilon": 0}),
     "num_groups=0 does not divide 2": ("group_norm", [IMAGE, ROW, ROW], {"groups": 0, "epsilon": 0}),
     "cannot reshape": ("reshape", [floats(0), [2**62, 4, 0]], {"allow_zero": True}),

@@ -23,6 +23,19 @@ Bags read_bags(Run& run, Mode mode) {
   return {mode, contiguous(run, run.input(0)), contiguous(run, wide_indices(run, run.input(1))), {}, {}};
 }
 
+// A bag may repeat rows without limit, so a long one takes a few columns between checks for an interrupt.
+void combine_in_pieces(kernels::Combine combine, kernels::Windows bag) {
+  constexpr int64_t kFewTaps = 256, kUncheckedTaps = 1 << 18, kColumns = 64;
+  if (bag.taps <= kFewTaps) return combine(bag);
+  const int64_t piece = std::max<int64_t>(kUncheckedTaps / bag.taps, 1) * kColumns;
+  for (int64_t left = bag.channels; left > 0; left -= bag.channels) {
+    runtime::check_interrupt();
+    bag.channels = std::min(left, piece);
+    combine(bag);
+    bag.x += bag.channels * ops::tensor::kFloat, bag.out += bag.channels * ops::tensor::kFloat;
+  }
+}
+
 // Bag b has the indices from start(b) to start(b + 1), which must not fall.
 template <class Start>
 void reduce_bags(Run& run, const Bags& bags, const Sizes& shape, const Start& start) {
@@ -62,9 +75,9 @@ void reduce_bags(Run& run, const Bags& bags, const Sizes& shape, const Start& st
                                              : bags.weights                 ? table.weighted_sum
                                                                             : table.average[kFloats];
             const auto divisor = static_cast<float>(bags.mode == Mode::mean ? std::max<int64_t>(taps, 1) : 1);
-            combine({bags.table.data(), 0, offsets.as<int64_t>() + first,
-                     bags.weights ? weights.as<float>() + first : nullptr, 0, taps, 1, width,
-                     out.data() + bag * bytes, bytes, 0, divisor});
+            combine_in_pieces(combine, {bags.table.data(), 0, offsets.as<int64_t>() + first,
+                                        bags.weights ? weights.as<float>() + first : nullptr, 0, taps, 1,
+                                        width, out.data() + bag * bytes, bytes, 0, divisor});
           }
         });
   });

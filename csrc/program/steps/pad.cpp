@@ -1,3 +1,4 @@
+#include "program/indices.h"
 #include "program/kinds.h"
 #include "program/moves.h"
 
@@ -65,13 +66,14 @@ const Kind kPad("pad", [](const Parameter& p) -> Work {
     constexpr int64_t kFar = int64_t{1} << 60;
     Tensor x = run.input(0);
     const Sizes pads = read_integers(run.input(1));
-    const Sizes axes = run.optional(3) ? read_integers(run.input(3)) : plain_order(x.rank());
+    const Sizes axes =
+        run.optional(3) ? distinct_axes(read_integers(run.input(3)), x.rank()) : plain_order(x.rank());
     if (pads.size() != 2 * axes.size())
       fail({"pads=", pads, " must have two entries for each of ", axes.size(), " axes"});
     Sizes before(x.rank()), after(x.rank()), shape = x.shape;
     for (int i = 0; i < axes.size(); ++i) {
-      before[axis_index(axes[i], x.rank())] = std::clamp(pads[i], -kFar, kFar);
-      after[axis_index(axes[i], x.rank())] = std::clamp(pads[axes.size() + i], -kFar, kFar);
+      before[axes[i]] = std::clamp(pads[i], -kFar, kFar);
+      after[axes[i]] = std::clamp(pads[axes.size() + i], -kFar, kFar);
     }
     for (int axis = 0; axis < x.rank(); ++axis) shape[axis] += before[axis] + after[axis];
     run.check_size(x.type, shape);

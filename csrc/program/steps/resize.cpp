@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "program/arithmetic.h"
+#include "program/indices.h"
 #include "program/kinds.h"
 #include "program/moves.h"
 #include "program/resampling.h"
@@ -101,13 +102,10 @@ class Resize {
 
   void operator()(Run& run) const {
     const Tensor& x = run.input(0);
-    Sizes axes = axes_.empty() ? plain_order(x.rank()) : axes_, shape = x.shape;
+    const Sizes axes = axes_.empty() ? plain_order(x.rank()) : distinct_axes(axes_, x.rank());
+    Sizes shape = x.shape;
     std::vector<Stretch> stretches;
-    for (int64_t& axis : axes) {
-      axis = axis_index(axis, x.rank());
-      if (axes.part(0, &axis - axes.begin()).contains(axis)) fail({"axes=", axes_, " names an axis twice"});
-      stretches.push_back({x.shape[axis]});
-    }
+    for (const int64_t axis : axes) stretches.push_back({x.shape[axis]});
     choose_sizes(run, stretches);
     if (coordinates_ == Coordinates::crop) read_region(run, stretches);
     std::vector<Resampling> changes;
