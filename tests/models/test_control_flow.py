@@ -1,6 +1,7 @@
 """Branches, loops, sequences and optionals."""
 
 import _thread
+import signal
 import threading
 
 import numpy as np
@@ -125,9 +126,13 @@ def test_an_endless_loop_loads_and_yields_to_ctrl_c():
     endless = "y = Loop<body = g (int64 i, bool c, float s) => (bool c, float s) {}>(, go, one)"
     loaded = uif.load(model("(bool go) => (float y)", endless, one=1.0))
     timer = threading.Timer(0.1, _thread.interrupt_main)
-    with pytest.raises(KeyboardInterrupt):
-        timer.start()
-        loaded(True)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            timer.start()
+            loaded(True)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert loaded(False) == 1
 
 

@@ -80,8 +80,7 @@ const Kind kLoop("loop", [](const Parameter& p) -> Work {
 // A function of the caller's, for work too rare to have a kernel.
 const Kind kHost("host", [](const Parameter& p) -> Work {
   return [function = p["function"].get<Work>()](Run& run) {
-    if (!run.computes())
-      fail({"its sizes are known only by running it"}, Failure::undecided);
+    if (!run.computes()) fail({"its sizes are known only by running it"}, Failure::undecided);
     run.launch("numpy", [&] { function(run); });
   };
 });
