@@ -212,6 +212,16 @@ def test_a_row_has_the_same_bits_in_any_batch():
         assert torch.equal(compiled(x[:1]), compiled(x)[:1])
 
 
+def test_weights_need_not_be_aligned():
+    module, memory = nn.Linear(8, 3), bytearray(1 + 24 * 4)
+    unaligned = torch.frombuffer(memory, dtype=torch.float32, offset=1).view(3, 8)
+    module.weight.data = unaligned.copy_(module.weight.data)
+    compiled = torch.compile(module, backend=backend)
+    for _ in range(2):
+        assert_same(compiled, module, image(2, 8))
+        module.weight.data[1, 2] += 9
+
+
 def test_the_checksum_follows_each_element_and_its_place(set_threads, rng):
     arrays = tuple(normal(size) for size in (3, 256, 200_001))
     set_threads(1)

@@ -14,7 +14,8 @@ from ..._spec.types import Array
 def _memory_of(array: Array) -> Array:
     """All that lies between its first element and its last. PyTorch has no negative strides."""
     span = sum((size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True))
-    return np.lib.stride_tricks.as_strided(array, [span // array.itemsize + 1], [array.itemsize])
+    elements = np.lib.stride_tricks.as_strided(array, [span // array.itemsize + 1], [array.itemsize])
+    return elements.view(np.uint8)  # Weights that are mapped from a file need not be aligned.
 
 
 class Watch:
