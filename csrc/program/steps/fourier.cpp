@@ -1,16 +1,11 @@
 #include "ops/fourier.h"
 
+#include "program/indices.h"
 #include "program/kinds.h"
 #include "program/moves.h"
 
 namespace uif::program {
 namespace {
-
-int64_t read_one(const Tensor& x, const char* name) {
-  const Sizes values = read_integers(x);
-  if (values.size() != 1) fail({name, " must be one number, not of shape ", x.shape});
-  return values[0];
-}
 
 void check_signal(const Tensor& x) {
   if (x.type != Type::f64) require_type(x, Type::f32);
@@ -38,13 +33,13 @@ const Kind kDft("dft", [](const Parameter& p) -> Work {
   return [inverse = p["inverse"].flag(), one_sided = p["onesided"].flag()](Run& run) {
     const Tensor& x = run.input(0);
     check_signal(x);
-    const int axis = axis_index(run.optional(2) ? read_one(run.input(2), "axis") : -2, x.rank());
+    const int axis = axis_index(run.optional(2) ? read_integer(run.input(2), "axis") : -2, x.rank());
     if (axis == x.rank() - 1)
       fail({"axis ", axis, " holds the real and imaginary parts: name one before it"});
     if (one_sided && x.shape.back() != (inverse ? 2 : 1))
       fail({"a one-sided transform needs ", inverse ? "complex input when it is inverse" : "real input"});
     const bool is_half = inverse && one_sided;
-    const int64_t length = run.optional(1) ? read_one(run.input(1), "dft_length")
+    const int64_t length = run.optional(1) ? read_integer(run.input(1), "dft_length")
                            : is_half       ? 2 * (x.shape[axis] - 1)
                                            : x.shape[axis];
     if (length < 1) fail({"the length must be at least 1, not ", length});
@@ -75,8 +70,8 @@ const Kind kStft("stft", [](const Parameter& p) -> Work {
     check_signal(x);
     if (x.rank() != 3) fail({"the signal must be (batch, samples, 1 or 2), not ", x.shape});
     if (one_sided && x.shape[2] == 2) fail({"a one-sided transform needs real input: set onesided=0"});
-    const int64_t step = read_one(run.input(1), "frame_step"), samples = x.shape[1];
-    const int64_t length = run.optional(3) ? read_one(run.input(3), "frame_length")
+    const int64_t step = read_integer(run.input(1), "frame_step"), samples = x.shape[1];
+    const int64_t length = run.optional(3) ? read_integer(run.input(3), "frame_length")
                            : window        ? window->size()
                                            : samples;
     if (step < 1) fail({"frame_step must be at least 1, not ", step});

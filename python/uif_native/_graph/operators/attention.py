@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..._spec.types import BOOL, FLOAT32, INT64, Array
+from ..._spec.types import BOOL, FLOAT32, INT64
 from ..builder import Builder, Input
 from ..graph import Value, Work
 from ..registry import expansion, operator
 from ..sizes import Sizes, unknowns
+from .shapes import integers
 
 SWAP_HEADS = [0, 2, 1, 3]
-
-
-def integers(*numbers: int) -> Array:
-    return np.array(numbers, INT64)
 
 
 def size_along(add: Builder, x: Value, axis: int) -> Value:

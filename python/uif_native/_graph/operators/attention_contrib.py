@@ -12,7 +12,8 @@ from ..builder import Builder, Input
 from ..errors import UnsupportedModelError
 from ..graph import Value
 from ..registry import expansion
-from .attention import SWAP_HEADS, additive, count_along, integers, join_heads, size_along, split_heads
+from .attention import SWAP_HEADS, additive, count_along, join_heads, size_along, split_heads
+from .shapes import integers
 
 
 def refuse(op: str, **given: object) -> None:

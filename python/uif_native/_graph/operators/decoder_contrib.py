@@ -10,8 +10,9 @@ from ..._spec.types import INT64
 from ..builder import Builder
 from ..graph import Value
 from ..registry import expansion
-from .attention import SWAP_HEADS, count_along, integers, join_heads, size_along, split_heads
+from .attention import SWAP_HEADS, count_along, join_heads, size_along, split_heads
 from .attention_contrib import refuse, split_columns
+from .shapes import integers
 
 
 @expansion("com.microsoft.RotaryEmbedding", choices={"is_packed_batching": (0,)})

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._spec.types import INT32, INT64, Array
+from ..._spec.types import INT32, Array
 from ..builder import Builder
 from ..graph import Value
 from ..registry import expansion
 from ..sizes import Size
 from .host import host
+from .shapes import integers
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 _LIKELY_SIZE = 64  # of an axis that varies, for choosing what to multiply first
@@ -88,15 +89,11 @@ def _labelled(add: Builder, x: Value, text: str) -> _Term:
     if x.shape is None and text:  # This checks its rank in each run, and so makes it known.
         x = add("Transpose", x, perm=list(range(len(text))))
     elif x.shape is None:
-        x = add("Reshape", x, _integers())
+        x = add("Reshape", x, integers())
     labels = _labels(text, x.rank - len(text.replace("...", "")))
     if len(labels) != x.rank:
         raise ValueError(f"the term {text!r} does not suit an operand of shape {x.shape}")
     return _Term(x, labels)
-
-
-def _integers(*numbers: int) -> Array:
-    return np.array(numbers, INT64)
 
 
 def _arranged(add: Builder, term: _Term, labels: Sequence[str]) -> Value:
@@ -104,7 +101,7 @@ def _arranged(add: Builder, term: _Term, labels: Sequence[str]) -> Value:
     x, order = term.value, [term.labels.index(label) for label in labels if label in term.labels]
     x = x if order == sorted(order) else add("Transpose", x, perm=order)
     lacking = [axis for axis, label in enumerate(labels) if label not in term.labels]
-    return add("Unsqueeze", x, _integers(*lacking)) if lacking else x
+    return add("Unsqueeze", x, integers(*lacking)) if lacking else x
 
 
 def _sizes(add: Builder, x: Value, start: int, end: int) -> Value:
@@ -118,7 +115,7 @@ def _reshaped(add: Builder, x: Value, *parts: Value) -> Value:
 def _count(add: Builder, x: Value, start: int, end: int) -> Value:
     """The product of those sizes, as a vector of one element."""
     sizes = [_sizes(add, x, axis, axis + 1) for axis in range(start, end)]
-    return functools.reduce(lambda a, b: add("Mul", a, b), sizes) if sizes else Value.of(_integers(1))
+    return functools.reduce(lambda a, b: add("Mul", a, b), sizes) if sizes else Value.of(integers(1))
 
 
 def _without_repeats(add: Builder, term: _Term) -> _Term:
@@ -130,9 +127,7 @@ def _without_repeats(add: Builder, term: _Term) -> _Term:
         x, last = add("Transpose", x, perm=others + pair), len(others)
         n = _sizes(add, x, last, last + 1)
         flat = _reshaped(add, x, _sizes(add, x, 0, last), add("Mul", n, n))
-        x = add(
-            "Slice", flat, _integers(0), _integers(2**63 - 1), _integers(last), add("Add", n, _integers(1))
-        )
+        x = add("Slice", flat, integers(0), integers(2**63 - 1), integers(last), add("Add", n, integers(1)))
         labels = [*(labels[axis] for axis in others), repeated[0]]
     return _Term(x, labels)
 
@@ -141,7 +136,7 @@ def _summed(add: Builder, term: _Term, kept: Collection[str]) -> _Term:
     axes = [axis for axis, label in enumerate(term.labels) if label not in kept]
     if not axes:
         return term
-    total = add("ReduceSum", term.value, _integers(*axes), keepdims=0)
+    total = add("ReduceSum", term.value, integers(*axes), keepdims=0)
     return _Term(total, [label for label in term.labels if label in kept])
 
 

@@ -11,7 +11,8 @@ from ..._spec.types import INT32
 from ..builder import Builder
 from ..graph import Value
 from ..registry import expansion
-from .attention import count_along, integers
+from .attention import count_along
+from .shapes import integers
 from .windows import WINDOWED
 
 # The activations that a fused product may name, with their parameters in order.

@@ -17,16 +17,12 @@ from ..graph import Value, Work
 from ..registry import expansion, operator
 from ..sizes import Sizes, Unknown, Varying, product
 from .host import host
-from .shapes import as_sizes
+from .shapes import as_sizes, integers
 from .windows import read_window
 
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "PNG", "PPM", "TIFF", "WEBP")  # those that ONNX lists
 _MOST_PIXELS = 1 << 27
 _WHOLE_IMAGES = (slice(None), slice(None))  # of the batch and the channels
-
-
-def _integers(*values: int) -> Array:
-    return np.array(values, INT64)
 
 
 def _add_up_blocks(x: Array, image: Sequence[int], window: Window) -> Array:
@@ -117,7 +113,7 @@ def deformable_convolution(
             np.array(after + 1 - window.spans[axis], INT64),
         )
         starts = add("Range", np.array(-before, INT64), end, np.array(window.strides[axis], INT64))
-        along = add("Reshape", starts, _integers(-1, *[1] * (rank - axis + 1)))
+        along = add("Reshape", starts, integers(-1, *[1] * (rank - axis + 1)))
         origins = add("Add", origins, add("Mul", along, np.eye(rank, dtype=INT64)[axis]))
     pixels = add("Shape", origins, end=rank)
     half, one = np.array(0.5, x.dtype), np.array(1, x.dtype)
@@ -125,17 +121,17 @@ def deformable_convolution(
     # In a frame whose sizes are powers of two, GridSample's coordinates hit a whole pixel exactly.
     powers = 2 ** np.arange(62, dtype=INT64)[:, None]
     large = add("Where", add("Less", powers, image), powers[-1], powers)
-    frame = add("ReduceMin", large, _integers(0), keepdims=0)
+    frame = add("ReduceMin", large, integers(0), keepdims=0)
     framed = add("Pad", x, _joined(add, [0] * (rank + 4), add("Sub", frame, image)))
     places = add("Sub", add("Div", places, add("Mul", add("Cast", frame, to=x.dtype), half)), one)
 
     # Each group of offsets is an image of its own.
     count, depth = (
         add("ReduceProd", pixels),
-        add("Div", add("Shape", x, start=1, end=2), _integers(offset_group)),
+        add("Div", add("Shape", x, start=1, end=2), integers(offset_group)),
     )
     grid = add(
-        "Reshape", places, _joined(add, [-1], add("Mul", count, _integers(taps)), [1] * (rank - 1) + [rank])
+        "Reshape", places, _joined(add, [-1], add("Mul", count, integers(taps)), [1] * (rank - 1) + [rank])
     )
     grid = add("Gather", grid, np.arange(rank, dtype=INT64)[::-1], axis=-1)
     rows = add("GridSample", add("Reshape", framed, _joined(add, [-1], depth, frame)), grid)
@@ -144,12 +140,12 @@ def deformable_convolution(
         factors = add("Reshape", mask, _joined(add, [-1, 1, taps], count))
         rows = add("Mul", rows, add("Transpose", factors, perm=[0, 1, 3, 2]))
     rows = add("Reshape", rows, _joined(add, add("Shape", x, end=2), count, [taps]))
-    sums = add("Conv", rows, add("Reshape", w, _integers(0, 0, 1, taps)), bias, group=group)
+    sums = add("Conv", rows, add("Reshape", w, integers(0, 0, 1, taps)), bias, group=group)
     return add("Reshape", sums, _joined(add, [0, 0], pixels))
 
 
 def _joined(add: Builder, *parts: Value | list[int]) -> Value:
-    return add("Concat", *(x if isinstance(x, Value) else _integers(*x) for x in parts), axis=0)
+    return add("Concat", *(x if isinstance(x, Value) else integers(*x) for x in parts), axis=0)
 
 
 @operator("AffineGrid")

@@ -10,6 +10,11 @@ from ..registry import operator
 from ..sizes import Size, Sizes, Varying, broadcast, is_never_negative, product
 
 
+def integers(*numbers: int) -> Array:
+    """A constant list of sizes or axes."""
+    return np.array(numbers, INT64)
+
+
 def as_size(number: Size | None) -> Size:
     return Varying() if number is None or not is_never_negative(number) else number
 

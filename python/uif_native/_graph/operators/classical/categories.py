@@ -16,7 +16,7 @@ from ...holding import constant, held, released, true_dtype
 from ...registry import expansion, operator
 from ..arithmetic import as_type
 from ..host import host
-from .scores import integers
+from ..shapes import integers
 
 _TEXT = np.dtype(object)
 # By the end of an attribute's name: the type of its elements, their annotation, and the default.

@@ -12,7 +12,8 @@ from ...builder import Builder
 from ...graph import Value
 from ...registry import expansion
 from ..arithmetic import as_type, number_like
-from .scores import at_least_2d, integers
+from ..shapes import integers
+from .scores import at_least_2d
 
 
 def _by_feature(name: str, values: Sequence[float], x: Value, dtype: DType) -> Array:

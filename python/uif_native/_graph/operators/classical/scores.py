@@ -12,13 +12,10 @@ from ...builder import Builder
 from ...graph import Value
 from ...holding import constant
 from ..arithmetic import as_type, number_like
+from ..shapes import integers
 
 TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in the order of their codes
 TRANSFORMED = {"post_transform": TRANSFORMS}
-
-
-def integers(*numbers: int) -> Array:
-    return np.array(numbers, INT64)
 
 
 def at_least_2d(add: Builder, x: Value) -> Value:

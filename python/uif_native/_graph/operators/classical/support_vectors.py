@@ -11,6 +11,7 @@ from ...builder import Builder
 from ...graph import Value, Work
 from ...registry import expansion
 from ..arithmetic import as_type, number_like
+from ..shapes import integers
 from .linear import linear_scores
 from .scores import (
     TRANSFORMED,
@@ -20,7 +21,6 @@ from .scores import (
     best_label,
     both_classes,
     class_labels,
-    integers,
     transformed,
 )
 
