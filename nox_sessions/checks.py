@@ -38,7 +38,7 @@ def tests(session: nox.Session) -> None:
         *ZOO_TOOLS,
         *SERVER_TOOLS,
         *BACK_ENDS,
-        *extras("test", "audit", "onnx", "bfloat16", "tflite", "serve"),
+        *extras("test", "audit", "onnx", "bfloat16", "tflite", "serve", "ethos-u"),
     )
     build = session.cache_dir / "tests"
     session.install(

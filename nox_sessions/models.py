@@ -7,7 +7,7 @@ from pathlib import Path
 import nox
 
 from ._engine_free import wheel_for
-from ._tools import LITERT, ROOT, TORCH, require
+from ._tools import LITERT, ROOT, TORCH, extras, require
 
 # ONNX's test suite changes with each release, and the docs count its cases.
 TOOLS = [
@@ -38,6 +38,7 @@ QUICK_TESTS = [
     "statistics",
 ]
 TFLITE_TESTS = ROOT / "tests/models/tflite"
+ETHOS_U_TESTS = TFLITE_TESTS / "ethos_u"
 ZOO_PROOFS = ROOT / "tests/zoo/proof_entries.py"
 # One entry that is exported and one that is published as ONNX. They share the environment of `models`.
 QUICK_ZOO = [
@@ -81,6 +82,15 @@ def tensorflow(session: nox.Session) -> None:
 
 
 @nox.session
+def ethos_u(session: nox.Session) -> None:
+    """Race TensorFlow's own conversion in Vela's cycles. Takes a wheel to test, and pytest's arguments."""
+    arguments = install_with_wheel(session, extra="ethos-u")
+    run_pytest(session, ETHOS_U_TESTS / "proof_extra.py", *arguments)
+    install_with_wheel(session, *TOOLS, extra="ethos-u,tensorflow")
+    run_pytest(session, "-s", ETHOS_U_TESTS / "proof_mobilenet.py", *arguments)
+
+
+@nox.session
 def zoo(session: nox.Session) -> None:
     """Compare every model of the zoo with its original. Takes a wheel to test, and pytest's arguments."""
     require(session, "espeak-ng", "espeak-ng")
@@ -103,7 +113,8 @@ def applications(session: nox.Session) -> None:
 def old_numpy(session: nox.Session) -> None:
     """Run the tests of models on NumPy 1.26. Takes a wheel, `--quick`, and pytest's arguments."""
     is_quick, folder = "--quick" in session.posargs, ROOT / "tests/models"
-    tools = ["numpy==1.26.*", "onnxruntime", *([] if is_quick else [TORCH, "onnxscript", LITERT, "tflite"])]
+    others = [TORCH, "onnxscript", LITERT, *extras("ethos-u")]
+    tools = ["numpy==1.26.*", "onnxruntime", *([] if is_quick else others)]
     arguments = [x for x in install_with_wheel(session, *tools) if x != "--quick"]
     run_pytest(
         session, *([folder / f"test_{x}.py" for x in QUICK_TESTS] if is_quick else [folder]), *arguments

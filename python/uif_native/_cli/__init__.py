@@ -20,7 +20,7 @@ _COMMANDS = {
     "audit": "find out which CPUs a wheel or library will crash on",
     "run": "run a model",
     "serve": "serve models over HTTP and gRPC, in KServe's V2 protocol",
-    "export": "write a model as a TFLite file",
+    "export": "write a model as a TFLite file, or compile it for an Ethos-U NPU",
     "zoo": "list the published models that can be given as zoo:NAME",
     "quantize": "write a model in int8 or in 16-bit floats, and measure what that does",
     "prune": "write a model with fewer channels, and measure what that does",

@@ -30,7 +30,7 @@ def _class_scores(array: Array) -> Array | None:
     return array if array.ndim in (2, 3) and array.shape[-1] > 1 else None
 
 
-class _Tally:
+class Tally:
     """Of one output. A result of another shape, or a value that is no longer finite, is wholly wrong."""
 
     def __init__(self) -> None:
@@ -75,7 +75,7 @@ class Reference:
         self._answers = Spool(answer(original, sample) for sample in samples)
 
     def compare(self, model: Model) -> list[dict[str, Any]]:
-        tallies = [_Tally() for _ in model.outputs]
+        tallies = [Tally() for _ in model.outputs]
         for sample, answers in zip(self.samples, self._answers, strict=True):
             for tally, expected, actual in zip(tallies, answers, answer(model, sample), strict=True):
                 actuals = _arrays(actual)

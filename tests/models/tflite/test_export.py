@@ -179,6 +179,14 @@ def test_operators_at_any_batch_size_that_the_file_allows(body, options, export)
     assert_matches(on_litert(data, report, [x]), reference(source, {"x": x}), 1e-4)
 
 
+def test_a_fill_beyond_the_levels_of_a_quantized_input_is_kept(export):
+    body = """q = QuantizeLinear(x, fine, zero) d = DequantizeLinear(q, fine, zero) p = Pad(d, pads, fill)
+        r = QuantizeLinear(p, coarse, zero) y = DequantizeLinear(r, coarse, zero)"""
+    constants = {"fine": 0.02, "coarse": 0.1, "zero": np.int8(0), "pads": [0, 1, 0, 2], "fill": 9.0}
+    source, x = model("(float[2,3] x) => (float[] y)", body, **constants), normal(2, 3)
+    assert_matches(on_litert(*export(source), [x]), reference(source, {"x": x}), 0.012)
+
+
 def test_the_file_has_a_signature_and_aligned_weights(export):
     source = model(
         "(float[1,3,5,5] image) => (float[] a, float[] b)",

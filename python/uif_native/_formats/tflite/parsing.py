@@ -126,7 +126,7 @@ class _Parser:
         if model.Version() != VERSION:
             raise _Damage(f"its version is {model.Version()}, not {VERSION}")
         self._buffers = [self._buffer(x) for x in self._each(model, "Buffers")]
-        self._names = [self._operator_name(x) for x in self._each(model, "OperatorCodes")]
+        self._codes = [(self._operator_name(x), x.Version()) for x in self._each(model, "OperatorCodes")]
         subgraphs = [self._subgraph(x) for x in self._each(model, "Subgraphs")]
         if not subgraphs:
             raise _Damage("it has no graph")
@@ -248,19 +248,21 @@ class _Parser:
         return Sparsity(_shape(table, "TraversalOrder"), _shape(table, "BlockMap"), levels)
 
     def _operation(self, table: Any, tensors: Sequence[Tensor]) -> Operation:
-        name = self._names[_index(table.OpcodeIndex(), self._names, "operator")]
+        name, version = self._codes[_index(table.OpcodeIndex(), self._codes, "operator")]
         kind, stored = _OPTIONS.get(table.BuiltinOptionsType()), table.BuiltinOptions()
         if stored is None:
             kind, stored = _FURTHER_OPTIONS.get(table.BuiltinOptions2Type()), table.BuiltinOptions2()
-        options = {}
+        options, options_table = {}, ""
         if kind and kind != "NONE" and stored is not None:
-            member = _member(stored, kind)
+            member, options_table = _member(stored, kind), kind
             options = {field: read(member) for field, read in _fields(kind).items()}
         custom = _vector(table, "CustomOptions")
         self._spend(custom.size // 4)
         inputs = self._indices(table, "Inputs", tensors, optional=True)
+        outputs = self._indices(table, "Outputs", tensors)
+        intermediates = self._indices(table, "Intermediates", tensors, optional=True)
         return Operation(
-            name, inputs, self._indices(table, "Outputs", tensors), options, "", custom.tobytes()
+            name, inputs, outputs, options, options_table, custom.tobytes(), intermediates, version
         )
 
     def _signature(self, table: Any, subgraphs: Sequence[Subgraph]) -> Signature:

@@ -90,6 +90,15 @@ def _as_declared(port: Port, tensor: Tensor) -> Port:
     )
 
 
+def input_ports(file: File, index: int, shapes: Sequence[Shape]) -> list[Port]:
+    tensors, inputs = file.subgraphs[index][:2]
+    names = _names(inputs, tensors, (x.inputs for x in file.signatures.values() if x.subgraph == index))
+    return [
+        _as_declared(Port(name, tensors[x].dtype, _open_sizes(shape)), tensors[x])
+        for name, x, shape in zip(names, inputs, shapes, strict=True)
+    ]
+
+
 def _network(
     shared: Shared,
     index: int,
@@ -105,11 +114,7 @@ def _network(
     )
     if not wanted and not state_ports:
         raise ValueError("the model has no outputs")
-    names = _names(subgraph.inputs, tensors, (x.inputs for x in signatures))
-    inputs = [
-        _as_declared(Port(name, tensors[x].dtype, _open_sizes(shape)), tensors[x])
-        for name, x, shape in zip(names, subgraph.inputs, shapes, strict=True)
-    ]
+    inputs = input_ports(shared.file, index, shapes)
     fed = tuple(map(check_fillable, (*inputs, *state_ports)))
     add = Builder(Graph(map(value_for, fed)))
     values = [from_port(add, value) for value in add.graph.inputs]

@@ -123,6 +123,8 @@ class Operation(NamedTuple):
     options: Mapping[str, Any] = {}
     options_table: str = ""
     custom: bytes = b""
+    intermediates: Shape = ()  # They hold only the scales of an integer LSTM's gates.
+    version: int = 0  # Of its kernel, if a file stated it.
 
 
 class Subgraph(NamedTuple):

@@ -67,7 +67,7 @@ def levels_of(node: Node) -> Levels | None:
     return encoding and Levels(encoding.scale, encoding.zero_point - 128 * (encoding.dtype == np.uint8))
 
 
-def _levels_for(values: Array) -> Levels:
+def levels_for(values: Array) -> Levels:
     low, high = float(values.min(initial=0)), float(values.max(initial=0))
     scale = float(np.float32((high - low) / 255)) or 1.0
     return Levels(scale, round(-128 - low / scale))
@@ -163,7 +163,7 @@ class Draft:
         if array.dtype.kind != "f":
             raise Unwritable("on stored integers beside quantized ones")
         chosen = (
-            ((value.producer and levels_of(value.producer)) or _levels_for(array))
+            ((value.producer and levels_of(value.producer)) or levels_for(array))
             if levels is True
             else levels
         )

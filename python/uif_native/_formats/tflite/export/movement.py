@@ -8,7 +8,7 @@ from ...._graph.folding import is_stored, stored
 from ...._graph.graph import Node
 from ...._graph.operators.movement import pad_fill, pad_widths
 from ...._spec.types import FLOAT32, INT32
-from .draft import INT8, Held, channels_last, lies_alike, plain
+from .draft import INT8, Held, Levels, channels_last, lies_alike, plain
 from .spelling import Unwritable, fixed
 from .table import Writing, writer
 
@@ -79,6 +79,10 @@ def take_slice(draft: Writing, node: Node) -> Held:
     )
 
 
+def _holds(levels: Levels, fill: float) -> bool:
+    return -128 <= round(fill / levels.scale) + levels.zero_point <= 127
+
+
 @writer("Pad")
 def pad(draft: Writing, node: Node) -> Held:
     x, result, mode, fill = node.operand(0), node.outputs[0], node.parameters["mode"], pad_fill(node)
@@ -90,6 +94,11 @@ def pad(draft: Writing, node: Node) -> Held:
         options = "MirrorPadOptions", {"mode": int(mode == "edge")}
         return draft.moved("MIRROR_PAD", node, order, draft.integers(widths), options=options)
     levels, value = draft.held[x].levels, np.array(fill, x.dtype)
+    if levels and x.dtype == FLOAT32 and np.isfinite(fill) and not _holds(levels, fill):
+        levels = draft.target(node, [x])
+        stated = draft.constant(levels.of(value) if levels else value, levels)
+        inputs = [draft.operand(x, order, levels), draft.integers(widths), stated]
+        return draft.write("PADV2", inputs, result, order, levels)
     if levels:
         value = levels.of(value) if x.dtype == FLOAT32 else np.array(fill - 128 * (x.dtype == np.uint8), INT8)
     if value == (levels.zero_point if levels else 0):

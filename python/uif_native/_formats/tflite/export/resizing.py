@@ -25,15 +25,20 @@ def _places(node: Node, sizes: list[int]) -> list[Array]:
     return [rows[0, 0, :, 0], columns[0, 0, 0]]
 
 
-def _is_placed(
-    places: Array, old: int, is_nearest: bool, half_pixel_centers: bool = False, align_corners: bool = False
-) -> bool:
-    new = len(places)
+def places_in_tflite(
+    old: int, new: int, is_nearest: bool, half_pixel_centers: bool = False, align_corners: bool = False
+) -> Array:
+    """Where each new cell of an axis is taken from."""
     scale = np.float32((old - 1) / (new - 1) if align_corners and new > 1 else old / new)
     half = np.float32(0.5 * half_pixel_centers)
     theirs = (np.arange(new, dtype=FLOAT32) + half) * scale
     theirs = np.floor(theirs + np.float32(0.5 * align_corners)) if is_nearest else theirs - half
-    return bool(np.allclose(places, np.clip(theirs, 0, old - 1), rtol=1e-6, atol=1e-4))
+    return np.asarray(np.clip(theirs, 0, old - 1))
+
+
+def _is_placed(places: Array, old: int, is_nearest: bool, **way: bool) -> bool:
+    theirs = places_in_tflite(old, len(places), is_nearest, **way)
+    return bool(np.allclose(places, theirs, rtol=1e-6, atol=1e-4))
 
 
 @writer("Resize")

@@ -11,11 +11,26 @@ import tflite
 
 from ...._spec.types import FLOAT32, INT32, INT64, Array
 from ...files import TFLITE_IDENTIFIER
-from ..schema import VERSION, File, Operation, Signature, Subgraph, Tensor, camel_case
+from ..schema import CUSTOM, VERSION, File, Operation, Signature, Subgraph, Tensor, camel_case
 
 _ALIGNMENT = 16
 _LAST_SHORT_CODE = 127  # An operator's number was once a byte, and is still written so as well.
 _FIRST_VERSIONS = {"BROADCAST_TO": 2}
+
+
+def can_serialize(file: File) -> bool:
+    """Whether a file that was read can be written again, with all that its operators need."""
+    operations = [x for subgraph in file.subgraphs for x in subgraph.operations]
+    return all(
+        (x.name.startswith(CUSTOM) or hasattr(tflite.BuiltinOperator, x.name))
+        and hasattr(tflite.BuiltinOptions, x.options_table or "NONE")
+        for x in operations
+    ) and all(
+        hasattr(tflite.TensorType, x.type.upper())
+        and not (x.sparsity or (x.quantization and x.quantization.block_size))
+        for subgraph in file.subgraphs
+        for x in subgraph.tensors
+    )
 
 
 def serialize(file: File) -> bytes:
@@ -29,7 +44,7 @@ class _Serializer:
     def __init__(self, size: int) -> None:
         self._builder = flatbuffers.Builder(size + (1 << 16))
         self._buffers = [self._table("Buffer")]  # The first is always empty.
-        self._operators: dict[str, int] = {}
+        self._operators: dict[tuple[str, int], int] = {}
 
     def model(self, file: File) -> bytes:
         subgraphs = [self._subgraph(x) for x in file.subgraphs]
@@ -37,7 +52,7 @@ class _Serializer:
             "Model",
             version=VERSION,
             subgraphs=self._tables(subgraphs),
-            operator_codes=self._tables([self._code(name) for name in self._operators]),
+            operator_codes=self._tables([self._code(*each) for each in self._operators]),
             buffers=self._tables(self._buffers),
             signature_defs=self._tables([self._signature(*each) for each in file.signatures.items()]),
             description=self._builder.CreateString("uif-native"),
@@ -84,23 +99,38 @@ class _Serializer:
             has_rank=True,
             buffer=self._buffer(tensor.data),
             quantization=quantization,
+            is_variable=tensor.is_variable,
         )
 
+    def _option(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return self._vector(value, value.dtype) if value.size else None
+        return self._builder.CreateString(value) if isinstance(value, bytes) else value
+
     def _operation(self, operation: Operation) -> int:
-        kind = operation.options_table
+        kind, code = operation.options_table, (operation.name, operation.version)
+        options = {name: self._option(value) for name, value in operation.options.items()}
         return self._table(
             "Operator",
-            opcode_index=self._operators.setdefault(operation.name, len(self._operators)),
+            opcode_index=self._operators.setdefault(code, len(self._operators)),
             inputs=self._vector(operation.inputs),
             outputs=self._vector(operation.outputs),
             builtin_options_type=getattr(tflite.BuiltinOptions, kind) if kind else None,
-            builtin_options=self._table(kind, **operation.options) if kind else None,
+            builtin_options=self._table(kind, **options) if kind else None,
+            custom_options=self._builder.CreateByteVector(operation.custom) if operation.custom else None,
+            intermediates=self._vector(operation.intermediates) if operation.intermediates else None,
         )
 
-    def _code(self, name: str) -> int:
-        code = getattr(tflite.BuiltinOperator, name)
-        short, version = min(code, _LAST_SHORT_CODE), _FIRST_VERSIONS.get(name, 1)
-        return self._table("OperatorCode", builtin_code=code, deprecated_builtin_code=short, version=version)
+    def _code(self, name: str, version: int) -> int:
+        is_custom = name.startswith(CUSTOM)
+        code = getattr(tflite.BuiltinOperator, "CUSTOM" if is_custom else name)
+        return self._table(
+            "OperatorCode",
+            builtin_code=code,
+            deprecated_builtin_code=min(code, _LAST_SHORT_CODE),
+            version=version or _FIRST_VERSIONS.get(name, 1),
+            custom_code=self._builder.CreateString(name.removeprefix(CUSTOM)) if is_custom else None,
+        )
 
     def _subgraph(self, subgraph: Subgraph) -> int:
         return self._table(

@@ -20,7 +20,7 @@ from ..schema import File, Signature, Subgraph
 from . import arithmetic, layers, movement, resizing, windows  # noqa: F401
 from .draft import Held, channels_last, plain
 from .serializing import serialize
-from .spelling import SPELLINGS, Unwritable, rebuilt, refusal
+from .spelling import SPELLINGS, Unwritable, at_one_sample, rebuilt, refusal
 from .table import WRITERS, Writing
 
 _IMAGE = channels_last(4)
@@ -61,6 +61,11 @@ def _sizes(port: Port, given: Shape | None, batch: Size) -> Sizes:
         if given is None
         else given
     )
+
+
+def fixed_inputs(network: Network, shapes: Mapping[str, Shape]) -> tuple[Port, ...]:
+    """With the given shapes, or else with a batch of one."""
+    return tuple(x._replace(shape=at_one_sample(_sizes(x, shapes.get(x.name), 1))) for x in network.inputs)
 
 
 def _prepared(network: Network, shapes: Mapping[str, Shape], batch: Size) -> Graph:

@@ -1,0 +1,30 @@
+"""A program that runs a file on LiteRT. It reads pickles of the file and then of feeds, and answers each."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # What LiteRT prints must not come among the answers.
+    interpreter = Interpreter(
+        model_content=pickle.load(sys.stdin.buffer),
+        experimental_op_resolver_type=OpResolverType[sys.argv[1]],
+    )
+    interpreter.allocate_tensors()
+    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+        feed = pickle.load(sys.stdin.buffer)
+        for port, array in zip(interpreter.get_input_details(), feed, strict=True):
+            interpreter.set_tensor(port["index"], array)
+        interpreter.invoke()
+        pickle.dump([interpreter.get_tensor(x["index"]) for x in interpreter.get_output_details()], answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    main()
