@@ -6,44 +6,70 @@ from collections.abc import Callable, Collection
 
 from .._formats.tflite.schema import File, Operation
 from .editing import Editor, origin_of, rewritten
-from .rules import RULES
+from .rules import RULES, strides_over_a_pad
 from .vela import Compiled, VelaError
 
+Compiler = Callable[[File], Compiled]
 _MOST_ROUNDS = 6  # What a rule writes may need a rule itself.
 
 
-def _round(file: File, compiled: Compiled, declined: Collection[str]) -> tuple[File, set[str]]:
+def _rewrite(file: File, wanted: Callable[[Editor, Operation], bool]) -> tuple[File, list[str]]:
     """Also gives the names of the results that are now computed in another way."""
-    tried: set[str] = set()
+    changed: dict[str, None] = {}
 
     def rule(editor: Editor, operation: Operation) -> int | None:
-        origin, name = origin_of(editor.name), operation.name
-        if (name, editor.name) not in compiled.on_cpu or name not in RULES or origin in declined:
+        if operation.name not in RULES or not wanted(editor, operation):
             return None
-        x, (result,) = operation.inputs[2 if name == "TRANSPOSE_CONV" else 0], operation.outputs
+        x, (result,) = operation.inputs[2 if operation.name == "TRANSPOSE_CONV" else 0], operation.outputs
         if not editor.levels(x) or 0 in editor.shape(x) + editor.shape(result):
             return None
-        if (replacement := RULES[name](editor, operation)) is not None:
-            tried.add(origin)
+        if (replacement := RULES[operation.name](editor, operation)) is not None:
+            changed[origin_of(editor.name)] = None
         return replacement
 
-    return rewritten(file, rule), tried
+    return rewritten(file, rule), list(changed)
 
 
-def placed(file: File, compile_file: Callable[[File], Compiled]) -> File:
+def _relieved(file: File, compiled: Compiled, origins: Collection[str]) -> tuple[File, list[str]]:
+    """Of the operators on the CPU, rewrites those that stem from these results."""
+    return _rewrite(
+        file, lambda editor, x: (x.name, editor.name) in compiled.on_cpu and origin_of(editor.name) in origins
+    )
+
+
+def _compiles(file: File, compile_file: Compiler) -> bool:
+    try:
+        compile_file(file)
+    except VelaError:
+        return False
+    return True
+
+
+def _attempt(file: File, origins: Collection[str], compile_file: Compiler) -> tuple[File, set[str]]:
+    """Also gives the origins whose rewrites did not help."""
+    changed: set[str] = set()
+    for _ in range(_MOST_ROUNDS):
+        compiled = compile_file(file)
+        following, tried = _relieved(file, compiled, origins)
+        if not tried:
+            break
+        if not _compiles(following, compile_file):
+            while len(tried) > 1:
+                first, second = tried[: len(tried) // 2], tried[len(tried) // 2 :]
+                tried = second if _compiles(_relieved(file, compiled, first)[0], compile_file) else first
+            return file, set(tried)
+        file, changed = following, changed.union(tried)
+    return file, changed & {origin_of(name) for _, name in compile_file(file).on_cpu}
+
+
+def placed(file: File, compile_file: Compiler) -> File:
     """The file with each rewrite that takes an operator wholly off the CPU."""
-    declined: set[str] = set()
+    safer, suspects = _rewrite(file, strides_over_a_pad)
+    if suspects and not _compiles(file, compile_file):
+        file = safer
+    origins = {origin_of(name) for _, name in compile_file(file).on_cpu}
     while True:
-        current, compiled, changed = file, compile_file(file), set[str]()
-        for _ in range(_MOST_ROUNDS):
-            following, tried = _round(current, compiled, declined)
-            if not tried:
-                break
-            try:
-                current, compiled = following, compile_file(following)
-            except VelaError:  # The operators can still run on the CPU.
-                break
-            changed |= tried
-        if not (failed := changed & {origin_of(name) for _, name in compiled.on_cpu}):
-            return current
-        declined |= failed
+        result, failed = _attempt(file, origins, compile_file)
+        if not failed:
+            return result
+        origins -= failed

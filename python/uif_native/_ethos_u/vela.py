@@ -123,8 +123,13 @@ def last_words(done: subprocess.CompletedProcess[str]) -> str:
 
 def _on_cpu(compiled: bytes, log: str) -> dict[tuple[str, str], str]:
     reasons = dict(_REFUSAL.findall(log))
+    # Before a fused activation, Vela calls the result by another name.
     left = [identity(graph, x) for graph in read_file(compiled).subgraphs for x in graph.operations]
-    return {x: reasons.get(x[1]) or "Vela gave no reason" for x in left if x[0] != NPU_OPERATOR}
+    return {
+        x: reasons.get(x[1]) or reasons.get(f"{x[1]}_act") or "Vela gave no reason"
+        for x in left
+        if x[0] != NPU_OPERATOR
+    }
 
 
 def _estimates(summary: dict[str, str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Rules that write a quantized operator which Vela refused with others that it may take."""
 
-from . import movement, reductions, resizing, windows  # noqa: F401  Importing them fills the table.
+from . import movement, reductions, resizing  # noqa: F401  Importing them fills the table.
 from .table import RULES
+from .windows import strides_over_a_pad
 
-__all__ = ["RULES"]
+__all__ = ["RULES", "strides_over_a_pad"]

@@ -83,11 +83,17 @@ def depth_to_space(editor: Editor, operation: Operation) -> int:
     return spread(editor, operation.inputs[0], [operation.options["block_size"]] * 2)
 
 
+def gathered(editor: Editor, x: int, block: Sequence[int]) -> int:
+    """Each block of pixels becomes one pixel's channels."""
+    (batch, height, width, channels), (tall, wide) = editor.shape(x), block
+    rows = editor.reshape(x, (batch * height // tall, tall, width // wide, wide * channels))
+    shape = batch, height // tall, width // wide, tall * wide * channels
+    return editor.reshape(editor.transpose(rows, (0, 2, 1, 3)), shape)
+
+
 @rule("SPACE_TO_DEPTH")
 def space_to_depth(editor: Editor, operation: Operation) -> int:
-    shape, block = editor.shape(operation.outputs[0]), operation.options["block_size"]
-    rows = editor.reshape(operation.inputs[0], (shape[0] * shape[1], block, shape[2], shape[3] // block))
-    return editor.reshape(editor.transpose(rows, (0, 2, 1, 3)), shape)
+    return gathered(editor, operation.inputs[0], [operation.options["block_size"]] * 2)
 
 
 @rule("TRANSPOSE")

@@ -8,7 +8,7 @@ from ..._formats.tflite.schema import Operation, Padding, Quantization
 from ..._spec.types import INT32, INT64, Shape
 from ..editing import Editor, Levels
 from ..ranges import in_16_bits
-from .movement import spread
+from .movement import gathered, spread
 from .table import rule
 
 _LONGEST_STRIDE = 3
@@ -34,7 +34,7 @@ def _borders(editor: Editor, operation: Operation, wide: int, narrow: int) -> li
     return [(total // 2, total - total // 2) for total in totals]
 
 
-@rule("CONV_2D", "DEPTHWISE_CONV_2D", "MAX_POOL_2D")
+@rule("DEPTHWISE_CONV_2D", "MAX_POOL_2D")
 def long_strides(editor: Editor, operation: Operation) -> int | None:
     """A shorter stride, and then every so many pixels of its result."""
     (x, *others), (result,), strides = operation.inputs, operation.outputs, _strides(operation)
@@ -42,9 +42,6 @@ def long_strides(editor: Editor, operation: Operation) -> int | None:
         return None
     fill = int(np.iinfo(editor.tensors[x].dtype).min) if operation.name == "MAX_POOL_2D" else None
     padded = editor.pad(x, _borders(editor, operation, x, result), fill)
-    is_dilated = any(operation.options.get(f"dilation_{axis}_factor", 1) > 1 for axis in "hw")
-    if padded != x and not is_dilated and operation.name != "DEPTHWISE_CONV_2D":  # Vela unrolls this.
-        return editor.again(operation, [padded, *others], editor.shape(result), result, padding=Padding.VALID)
     short = [max(n for n in range(1, _LONGEST_STRIDE + 1) if stride % n == 0) for stride in strides]
     axes = zip(editor.shape(padded)[1:3], _spans(editor, operation), short, strict=True)
     sizes, (batch, *_, channels) = (
@@ -54,6 +51,49 @@ def long_strides(editor: Editor, operation: Operation) -> int | None:
     changes = {"padding": Padding.VALID, "stride_h": short[0], "stride_w": short[1]}
     dense = editor.again(operation, [padded, *others], (batch, *sizes, channels), result, **changes)
     return editor.slice(dense, {at + 1: range(0, sizes[at], strides[at] // short[at]) for at in (0, 1)})
+
+
+@rule("CONV_2D")
+def on_blocks(editor: Editor, operation: Operation) -> int | None:
+    """The pixels within a long stride become channels, and the stride becomes one."""
+    (x, given, *bias), (result,), strides = operation.inputs, operation.outputs, _strides(operation)
+    weights, encoding = editor.stored(given), editor.tensors[given].quantization
+    if (
+        max(strides) <= _LONGEST_STRIDE
+        or weights is None
+        or not encoding
+        or weights.shape[3] != editor.shape(x)[3]
+    ):
+        return long_strides(editor, operation)
+    block, spans = (
+        [stride if stride > _LONGEST_STRIDE else 1 for stride in strides],
+        _spans(editor, operation),
+    )
+    steps = [operation.options.get(f"dilation_{axis}_factor", 1) for axis in "hw"]
+    down, across = (-(-span // size) for span, size in zip(spans, block, strict=True))
+    filters, *_, channels = weights.shape
+    taps = np.full(
+        (filters, down * block[0], across * block[1], channels), encoding.zero_points[0], weights.dtype
+    )
+    taps[:, : spans[0] : steps[0], : spans[1] : steps[1]] = weights
+    taps = taps.reshape(filters, down, block[0], across, -1).swapaxes(2, 3).reshape(filters, down, across, -1)
+    borders, kept = [], {}
+    for at, (start, _) in enumerate(_borders(editor, operation, x, result)):
+        needed = (editor.shape(result)[at + 1] - 1) * strides[at] + taps.shape[at + 1] * block[at] - start
+        kept[at + 1] = range(min(needed, editor.shape(x)[at + 1]))
+        borders.append((start, needed - len(kept[at + 1])))
+    image = gathered(editor, editor.pad(editor.slice(x, kept), borders), block)
+    changes = {f"stride_{axis}": strides[at] // block[at] for at, axis in enumerate("hw")}
+    changes |= {"padding": Padding.VALID, "dilation_h_factor": 1, "dilation_w_factor": 1}
+    return editor.again(
+        operation, [image, editor.constant(taps, encoding), *bias], editor.shape(result), result, **changes
+    )
+
+
+def strides_over_a_pad(editor: Editor, operation: Operation) -> bool:
+    """Vela accepts such a convolution, then joins the pad to it, and then fails for an Ethos-U55 or U65."""
+    source = editor.producers.get(operation.inputs[0]) if operation.name == "CONV_2D" else None
+    return bool(source and source.name in ("PAD", "PADV2") and max(_strides(operation)) > _LONGEST_STRIDE)
 
 
 @rule("AVERAGE_POOL_2D")

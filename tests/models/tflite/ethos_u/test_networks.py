@@ -42,6 +42,17 @@ def test_float_networks(architecture, target, tmp_path):
     assert_near(result, source, samples[:1], 0.08)
 
 
+def test_a_long_stride_over_a_pad_on_which_vela_itself_fails(tmp_path):
+    body = "y = Conv<strides=[4,4], pads=[2,2,2,2]>(x, w)"  # As in AlexNet.
+    source, samples = (
+        model("(float[1,3,32,32] x) => (float[] y)", body, w=(8, 3, 11, 11)),
+        normal(10, 3, 32, 32),
+    )
+    result = export(tmp_path, source, samples[1:])
+    assert_wholly_on_the_npu(result)
+    assert_near(result, source, samples[:1], 0.04)
+
+
 def test_a_pad_of_the_channels_is_filled_with_the_zero_point(tmp_path):
     """The first pad comes before any layer, so the quantizer leaves it in floats."""
     body = "p = Pad(x, pads) c = Conv(p, w) r = Relu(c) y = Pad(r, pads)"

@@ -48,6 +48,17 @@ def test_a_rewrite_that_does_not_help_is_undone(tmp_path):
     assert [x["operator"] for x in result.report["rewritten"]] == ["MEAN"]
 
 
+def test_a_rewrite_on_which_vela_fails_costs_no_others(tmp_path, monkeypatch):
+    def misshapen(editor, operation):
+        return editor.add("ABS", operation.inputs[:1], (3, 3), operation.inputs[0])
+
+    monkeypatch.setitem(RULES, "REVERSE_V2", misshapen)
+    cases = [refused.Case("REVERSE_V2", refused.IMAGE, ([2],)), refused.mean(refused.IMAGE, [3])]
+    result = export(tmp_path, refused.model_of(cases).bytes())
+    assert sorted(operators_in(result.compiled)) == ["REVERSE_V2", "ethos-u"]
+    assert [x["operator"] for x in result.report["rewritten"]] == ["MEAN"]
+
+
 def random_cases(rng):
     def numbers(low, high, count=2):
         return tuple(rng.integers(low, high + 1, count).tolist())
