@@ -14,16 +14,17 @@ from .._spec.types import Array
 from .vela import last_words
 
 Feed = Sequence[Array]
-REFERENCE = "BUILTIN_REF"  # These kernels are slow, but they are the ones that Vela imitates.
-FAST = "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+FAST = ("BUILTIN_WITHOUT_DEFAULT_DELEGATES",)
+# The reference kernels are slow, but they are the ones that Vela imitates. They lack a few operators.
+REFERENCE = ("BUILTIN_REF", *FAST)
 
 
 class LiteRTError(ValueError):
     """Its text is only the cause."""
 
 
-def answers(data: bytes, feeds: Iterable[Feed], kernels: str) -> Iterator[list[Array]]:
-    command = [sys.executable, str(Path(__file__).with_name("litert_process.py")), kernels]
+def answers(data: bytes, feeds: Iterable[Feed], kernels: Sequence[str]) -> Iterator[list[Array]]:
+    command = [sys.executable, str(Path(__file__).with_name("litert_process.py")), *kernels]
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         assert process.stdin and process.stdout

@@ -9,13 +9,20 @@ import sys
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 
+def _opened(data: bytes, kernels: list[str]) -> Interpreter:
+    """With the first of these sets of kernels that has all its operators."""
+    try:
+        return Interpreter(model_content=data, experimental_op_resolver_type=OpResolverType[kernels[0]])
+    except ValueError:
+        if not kernels[1:]:
+            raise
+        return _opened(data, kernels[1:])
+
+
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What LiteRT prints must not come among the answers.
-    interpreter = Interpreter(
-        model_content=pickle.load(sys.stdin.buffer),
-        experimental_op_resolver_type=OpResolverType[sys.argv[1]],
-    )
+    interpreter = _opened(pickle.load(sys.stdin.buffer), sys.argv[1:])
     interpreter.allocate_tensors()
     while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
         feed = pickle.load(sys.stdin.buffer)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection
 
 from .._formats.tflite.schema import File, Operation
 from .editing import Editor, origin_of, rewritten
-from .rules import RULES, strides_over_a_pad
+from .rules import RULES, is_unrolled
 from .vela import Compiled, VelaError
 
 Compiler = Callable[[File], Compiled]
@@ -37,12 +38,12 @@ def _relieved(file: File, compiled: Compiled, origins: Collection[str]) -> tuple
     )
 
 
-def _compiles(file: File, compile_file: Compiler) -> bool:
+def _cycles(file: File, compile_file: Compiler) -> float:
+    """Infinity, if Vela fails."""
     try:
-        compile_file(file)
+        return float(compile_file(file).estimates["cycles"])
     except VelaError:
-        return False
-    return True
+        return math.inf
 
 
 def _attempt(file: File, origins: Collection[str], compile_file: Compiler) -> tuple[File, set[str]]:
@@ -53,20 +54,21 @@ def _attempt(file: File, origins: Collection[str], compile_file: Compiler) -> tu
         following, tried = _relieved(file, compiled, origins)
         if not tried:
             break
-        if not _compiles(following, compile_file):
+        if _cycles(following, compile_file) == math.inf:
             while len(tried) > 1:
                 first, second = tried[: len(tried) // 2], tried[len(tried) // 2 :]
-                tried = second if _compiles(_relieved(file, compiled, first)[0], compile_file) else first
+                fails = _cycles(_relieved(file, compiled, first)[0], compile_file) == math.inf
+                tried = first if fails else second
             return file, set(tried)
         file, changed = following, changed.union(tried)
     return file, changed & {origin_of(name) for _, name in compile_file(file).on_cpu}
 
 
 def placed(file: File, compile_file: Compiler) -> File:
-    """The file with each rewrite that takes an operator wholly off the CPU."""
-    safer, suspects = _rewrite(file, strides_over_a_pad)
-    if suspects and not _compiles(file, compile_file):
-        file = safer
+    """The file with each rewrite that takes an operator wholly off the CPU, or spares Vela's unrolling."""
+    other, unrolled = _rewrite(file, is_unrolled)
+    if unrolled and _cycles(other, compile_file) < _cycles(file, compile_file):
+        file = other
     origins = {origin_of(name) for _, name in compile_file(file).on_cpu}
     while True:
         result, failed = _attempt(file, origins, compile_file)

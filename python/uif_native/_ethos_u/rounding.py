@@ -10,7 +10,7 @@ from .._formats.tflite.export.draft import levels_for
 from .._formats.tflite.schema import File, Operation, Quantization, Subgraph
 from .._optimize.quantization.rounding import round_weights
 from .._spec.types import FLOAT32, INT32, INT64, Array
-from .editing import Editor, Levels, levels_of, readers_in, rewritten
+from .editing import Editor, Levels, levels_of, origin_of, readers_in, rewritten
 from .ranges import Feeds, Range, in_16_bits, measure
 
 _VIEWS = ("RESHAPE", "TRANSPOSE", "STRIDED_SLICE", "SQUEEZE", "EXPAND_DIMS", "GATHER", "REDUCE_MAX")
@@ -81,13 +81,44 @@ def _spanning(values: Array) -> Levels:
     return Levels(*levels_for(values))
 
 
+def _as_a_term(own: Levels, values: Array | None, total: Levels) -> Levels:
+    """The scale of a stored epsilon, or of zeros, would be too far from that of the sum."""
+    if values is None:
+        return own
+    return own._replace(scale=max(own.scale * bool(values.any()), total.scale / _WIDEST_SUM))
+
+
+def _too_steep(subgraph: Subgraph, candidates: Sequence[Operation], ranges: dict[int, Range]) -> set[int]:
+    """The results of each curve that a table cannot follow, and of the arithmetic that must be as exact."""
+    readers, names = readers_in(subgraph), [origin_of(x.name) for x in subgraph.tensors]
+    steep = {
+        x.outputs[0]
+        for x in candidates
+        if x.name in ("RSQRT", "LOG")
+        if not ((seen := ranges.get(x.inputs[0])) and 0 < seen.high <= seen.low * _TABLE_STEPS)
+    }
+    origins = {names[x] for x in steep}
+    found = steep | {
+        x.outputs[0] for x in candidates if names[x.outputs[0]] in origins or not steep.isdisjoint(x.inputs)
+    }
+    for operation in reversed(candidates):
+        (result,) = operation.outputs
+        if operation.name in _ARITHMETIC and all(
+            x and not found.isdisjoint(x.outputs) for x in readers[result]
+        ):
+            found.add(result)
+    return found
+
+
 def in_integers(file: File, feeds: Feeds | None) -> File:
     """Without feeds, only the operators whose levels follow from their neighbours' are turned."""
     subgraph = file.subgraphs[0]
     candidates = _candidates(subgraph)
     tensors = _floats(subgraph, list({each: 0 for x in candidates for each in x.inputs + x.outputs}))
     ranges = measure(file, tensors, feeds) if feeds and tensors else {}
-    return rewritten(file, _Rounding(subgraph, candidates, ranges).rule)
+    in_floats = _too_steep(subgraph, candidates, ranges)
+    chosen = [x for x in candidates if x.outputs[0] not in in_floats]
+    return rewritten(file, _Rounding(subgraph, chosen, ranges).rule)
 
 
 class _Rounding:
@@ -193,11 +224,16 @@ class _Rounding:
         forms = [
             levels if name in _SHARING_LEVELS else self._levels(editor, inputs[x], is_wide) for x in places
         ]
-        if levels and name in ("ADD", "SUB"):  # An epsilon's own scale would be too small for the NPU.
-            forms = [x and x._replace(scale=max(x.scale, levels.scale / _WIDEST_SUM)) for x in forms]
+        if levels and name in ("ADD", "SUB"):
+            forms = [
+                x and _as_a_term(x, editor.stored(inputs[at]), levels)
+                for x, at in zip(forms, places, strict=True)
+            ]
+            if any(x and x.scale > levels.scale * _WIDEST_SUM for x in forms):
+                return None
         if name in _KEEPING_LEVELS or (name in _CLAMPS and levels is None):
             levels = forms[0] if forms else None
-        if levels is None or not all(forms) or not self._is_safe(operation, [*filter(None, forms)], levels):
+        if levels is None or not all(forms):
             return None
         for place, form in zip(places, filter(None, forms), strict=True):
             inputs[place] = self._as(editor, inputs[place], form)
@@ -210,14 +246,6 @@ class _Rounding:
                 ends = levels.ends - in_16_bits(*self._ranges[other][:2]).ends[::-1]
                 return [other, editor.constant(np.array(np.clip(values, *ends), FLOAT32))]
         return terms
-
-    def _is_safe(self, operation: Operation, forms: Sequence[Levels], levels: Levels) -> bool:
-        if operation.name in ("RSQRT", "LOG"):
-            seen = self._ranges.get(operation.inputs[0])
-            return seen is not None and 0 < seen.high <= seen.low * _TABLE_STEPS
-        return operation.name not in ("ADD", "SUB") or all(
-            x.scale < levels.scale * _WIDEST_SUM for x in forms
-        )
 
     def _layer(self, editor: Editor, operation: Operation, inputs: list[int]) -> int | None:
         """One that a quantizer left in float, or whose result it did not round."""

@@ -123,13 +123,15 @@ def last_words(done: subprocess.CompletedProcess[str]) -> str:
 
 def _on_cpu(compiled: bytes, log: str) -> dict[tuple[str, str], str]:
     reasons = dict(_REFUSAL.findall(log))
-    # Before a fused activation, Vela calls the result by another name.
-    left = [identity(graph, x) for graph in read_file(compiled).subgraphs for x in graph.operations]
-    return {
-        x: reasons.get(x[1]) or reasons.get(f"{x[1]}_act") or "Vela gave no reason"
-        for x in left
-        if x[0] != NPU_OPERATOR
-    }
+    found = {}
+    for graph in read_file(compiled).subgraphs:
+        for operation in (x for x in graph.operations if x.name != NPU_OPERATOR):
+            key = identity(graph, operation)
+            in_floats = any(graph.tensors[x].type == "float32" for x in operation.outputs)
+            # Before a fused activation, Vela calls the result by another name.
+            stated = reasons.get(key[1]) or reasons.get(f"{key[1]}_act")
+            found[key] = stated or ("Its result is Float32" if in_floats else "Vela gave no reason")
+    return found
 
 
 def _estimates(summary: dict[str, str]) -> dict[str, Any]:

@@ -2,6 +2,6 @@
 
 from . import movement, reductions, resizing  # noqa: F401  Importing them fills the table.
 from .table import RULES
-from .windows import strides_over_a_pad
+from .windows import is_unrolled
 
-__all__ = ["RULES", "strides_over_a_pad"]
+__all__ = ["RULES", "is_unrolled"]

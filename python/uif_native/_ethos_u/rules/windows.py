@@ -90,10 +90,9 @@ def on_blocks(editor: Editor, operation: Operation) -> int | None:
     )
 
 
-def strides_over_a_pad(editor: Editor, operation: Operation) -> bool:
-    """Vela accepts such a convolution, then joins the pad to it, and then fails for an Ethos-U55 or U65."""
-    source = editor.producers.get(operation.inputs[0]) if operation.name == "CONV_2D" else None
-    return bool(source and source.name in ("PAD", "PADV2") and max(_strides(operation)) > _LONGEST_STRIDE)
+def is_unrolled(editor: Editor, operation: Operation) -> bool:
+    """For an Ethos-U55 or U65, Vela takes such a convolution pixel by pixel, and fails if it is padded."""
+    return operation.name == "CONV_2D" and max(_strides(operation)) > _LONGEST_STRIDE
 
 
 @rule("AVERAGE_POOL_2D")

@@ -93,12 +93,20 @@ def test_float_operators_are_turned_into_integers(tmp_path):
     assert_near(result, source, samples[:1], 0.04)
 
 
-def test_a_root_that_the_npus_table_cannot_follow_stays_on_the_cpu(tmp_path):
-    source = model("(float[1,8,16] x) => (float[] y)", "y = LayerNormalization(x, gains)", gains=(16,))
+def test_roots_that_the_npus_table_cannot_follow_stay_on_the_cpu(tmp_path):
+    body = "y = LayerNormalization(x, gains) a = Abs(x) z = Sqrt(a)"
+    source = model("(float[1,8,16] x) => (float[] y, float[] z)", body, gains=(16,))
     samples = normal(30, 8, 16) * np.geomspace(1, 1 / 16, 8, dtype=np.float32)[:, None]
     result = export(tmp_path, source, samples[1:])
-    assert "RSQRT" in operators_in(result.compiled)
-    assert_near(result, source, samples[:1], 0.15)
+    assert operators_in(result.compiled).count("RSQRT") == 2
+    assert_near(result, source, samples[:1], 0.1)
+
+
+def test_an_operator_that_the_reference_kernels_lack_is_checked_too(tmp_path):
+    source = model("(float[1,8] x) => (float[] y)", "e = Elu(x) y = Add(e, zeros)", zeros=np.zeros(8))
+    result = export(tmp_path, source, normal(30, 8) / 100)
+    assert_wholly_on_the_npu(result)
+    assert 0 < result.report["check"]["error"] < 0.1
 
 
 def test_a_quantized_onnx_model_needs_no_data(tmp_path):
