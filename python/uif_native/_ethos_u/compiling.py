@@ -36,9 +36,10 @@ class Result(NamedTuple):
 
 
 def _rounded(file: File, source: Source, progress: Progress) -> File:
+    file = spelled(file, source.samples is not None)
     if source.samples is None:
         return in_integers(file, None)
-    file, samples = spelled(file), source.samples.calibration
+    samples = source.samples.calibration
 
     def feeds(doing: str) -> Iterable[litert.Feed]:
         return feeds_for(file.subgraphs[0], source, counted(samples, len(samples), doing, progress))

@@ -28,8 +28,11 @@ def for_one_sample(file: File) -> File | None:
     zeros = [np.zeros(main.tensors[x].shape, main.tensors[x].dtype) for x in main.inputs]
     try:
         (arrays,) = litert.answers(probe, [zeros], litert.FAST)
-    except litert.LiteRTError:
-        return None
+    except litert.LiteRTError as error:
+        raise ValueError(
+            f"the file's batch may vary, and LiteRT cannot run it to find its sizes ({error}):"
+            " convert the model with a fixed batch"
+        ) from None
     tensors = list(main.tensors)
     for x, array in zip(unknown, arrays, strict=True):
         tensors[x] = tensors[x]._replace(shape=array.shape, signature=array.shape)

@@ -105,6 +105,8 @@ def _spell_root(editor: Editor, operation: Operation) -> int | None:
     return _pair(editor, "MUL", x, _each(editor, "RSQRT", _pair(editor, "ADD", x, _number(editor, _TINY))))
 
 
-def spelled(file: File) -> File:
-    """Roots come last, since one that only divides is not needed."""
-    return rewritten(rewritten(file, _spell), _spell_root)
+def spelled(file: File, has_samples: bool) -> File:
+    """Without samples, nothing could give levels to the values between the parts of a longer spelling."""
+    if not has_samples:
+        return rewritten(file, lambda editor, x: _spell(editor, x) if x.name in ("NEG", "SQUARE") else None)
+    return rewritten(rewritten(file, _spell), _spell_root)  # A root that only divides is gone by then.

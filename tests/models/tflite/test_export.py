@@ -9,6 +9,8 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 import uif_native as uif
 from uif_native._cli import main
+from uif_native._formats.tflite.export.serializing import serialize
+from uif_native._formats.tflite.parsing import read_file
 from uif_native.optimize import quantize
 
 from .. import architectures as nets
@@ -125,6 +127,13 @@ def test_from_tflite_to_tflite(name, inputs, options, export):
     data, report = export(source)
     assert not any(port["channels_moved_last"] for port in (*report["inputs"], *report["outputs"]))
     assert_matches(*(invoke(reference_interpreter(each), [IMAGE.array]) for each in (data, source)))
+
+
+@pytest.mark.parametrize(("name", "inputs", "options"), CASES, ids=[case[0] for case in CASES])
+def test_a_file_that_is_read_and_written_again_gives_the_same(name, inputs, options):
+    source = single(name, *inputs, **options)
+    files = serialize(read_file(source.bytes())), source.bytes()
+    assert_matches(*(invoke(reference_interpreter(x, "AUTO"), source.main.feeds) for x in files), 0)
 
 
 RESIZE = 'y = Resize<mode="{}", coordinate_transformation_mode="{}">(c, , scales)'

@@ -64,16 +64,15 @@ def cycles_of(data, target, folder):
 
 @pytest.mark.parametrize("pads_as_tensorflow", [False, True])
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u55-256", "ethos-u65-256", "ethos-u85-256"])
-def test_cycles(target, pads_as_tensorflow, converted, tmp_path):
+def test_cycles(target, pads_as_tensorflow, converted, tmp_path, capsys):
     module = in_pytorch(pads_as_tensorflow)
     result = export(tmp_path, export_onnx(module, SAMPLES[:1]), SAMPLES[1:], target=target)
     assert_wholly_on_the_npu(result)
     with torch.no_grad():
         error = error_of(*real_answers(result, SAMPLES[:1]), module(torch.from_numpy(SAMPLES[:1])).numpy())
     ours, theirs = result.report["cycles"], cycles_of(converted, target, tmp_path)
-    print(
-        f"\n{target}, {pads_as_tensorflow=}: {ours:,} of {theirs:,}: {ours / theirs:.3f}; error {error:.3f}"
-    )
+    with capsys.disabled():
+        print(f"\n{target}, {pads_as_tensorflow=}: {ours:,} cycles against {theirs:,}; error {error:.3f}")
     assert ours <= 1.05 * theirs and error < 0.15
 
 

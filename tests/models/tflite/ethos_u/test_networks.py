@@ -145,6 +145,19 @@ def test_a_tflite_file_with_an_open_batch_and_16_bits(tmp_path):
     assert_matches(*(invoke(reference_interpreter(x), graph.feeds) for x in (result.given, source.bytes())))
 
 
+def test_floats_between_two_conversions_need_no_data(tmp_path):
+    source, shape = Model(), (1, 6, 4)
+    graph, floats = source.main, Spec(shape=shape)
+    x = graph("DEQUANTIZE", Fed(levels(np.int8, *shape), 0.02, 9), out=floats)
+    padded = graph("PAD", graph("SQUARE", x, out=floats), [[0, 0], [0, 0], [1, 2]], out=Spec(shape=(1, 6, 7)))
+    graph.give(graph("QUANTIZE", padded, out=Spec(np.int8, 0.04, -100, shape=(1, 6, 7))))
+    result = export(tmp_path, source.bytes())
+    assert_wholly_on_the_npu(result)
+    actual, expected = (invoke(reference_interpreter(x), graph.feeds) for x in (result.given, source.bytes()))
+    assert_matches(actual, expected, steps=1)
+    assert (actual[0][..., [0, 5, 6]] == -100).all()
+
+
 def test_a_custom_operator_is_kept_and_the_lack_of_a_check_is_told(tmp_path):
     source, like = Model(), Spec(np.int8, 0.1, shape=(1, 4, 6))
     x = source.main("REVERSE_V2", Fed(levels(np.int8, 1, 4, 6), 0.1), [1], out=like)
