@@ -81,7 +81,7 @@ def tensorflow(session: nox.Session) -> None:
     session.run("python", "-m", "tests.models.tflite.mutation", "50000", env={"PYTHONPATH": None})
 
 
-@nox.session
+@nox.session(reuse_venv=False)  # Its first proof needs an environment with nothing but the extra.
 def ethos_u(session: nox.Session) -> None:
     """Race TensorFlow's own conversion in Vela's cycles. Takes a wheel to test, and pytest's arguments."""
     arguments = install_with_wheel(session, extra="ethos-u")

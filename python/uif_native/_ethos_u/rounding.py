@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._formats.tflite.export.draft import levels_for
+from .._formats.tflite.export.table import within_reach
 from .._formats.tflite.schema import File, Operation, Quantization, Subgraph
 from .._optimize.quantization.rounding import round_weights
 from .._spec.types import FLOAT32, INT32, INT64, Array
@@ -79,6 +80,12 @@ def _candidates(subgraph: Subgraph) -> list[Operation]:
 
 def _spanning(values: Array) -> Levels:
     return Levels(*levels_for(values))
+
+
+def _on_levels(editor: Editor, operation: Operation, inputs: Sequence[int], levels: Levels) -> int:
+    key, shape = "fused_activation_function", editor.shape(operation.outputs[0])
+    changes = {key: within_reach(operation.options[key], levels.scale)} if key in operation.options else {}
+    return editor.again(operation, inputs, shape, levels, **changes)
 
 
 def _as_a_term(own: Levels, values: Array | None, total: Levels) -> Levels:
@@ -237,7 +244,7 @@ class _Rounding:
             return None
         for place, form in zip(places, filter(None, forms), strict=True):
             inputs[place] = self._as(editor, inputs[place], form)
-        return editor.again(operation, inputs, editor.shape(result), levels)
+        return _on_levels(editor, operation, inputs, levels)
 
     def _without_excess(self, editor: Editor, terms: list[int], levels: Levels) -> list[int]:
         """A stored mask need only be large enough to push the sum to the end of its levels."""
@@ -265,4 +272,4 @@ class _Rounding:
         inputs[1] = editor.constant(integers, Quantization(scales, zeros, axis))
         steps = np.rint(bias.astype(float) / sum_scales).astype(INT32)
         inputs[bias_at] = editor.constant(steps, Quantization(sum_scales, zeros))
-        return editor.again(operation, inputs, editor.shape(result), levels)
+        return _on_levels(editor, operation, inputs, levels)

@@ -196,6 +196,15 @@ def test_a_fill_beyond_the_levels_of_a_quantized_input_is_kept(export):
     assert_matches(on_litert(*export(source), [x]), reference(source, {"x": x}), 0.012)
 
 
+def test_a_relu6_on_vanishing_results(export, tmp_path):
+    """As in a network that was never trained."""
+    body, samples = "c = Conv(x, w) y = Clip(c, low, high)", normal(20, 3, 4, 4)
+    source = model("(float[1,3,4,4] x) => (float[] y)", body, w=normal(5, 3, 1, 1) * 1e-10, low=0.0, high=6.0)
+    np.save(tmp_path / "samples.npy", samples)
+    data, report = export(source, "--data", str(tmp_path / "samples.npy"))
+    assert_matches(on_litert(data, report, [samples[:1]]), reference(source, {"x": samples[:1]}), 0.05)
+
+
 def test_the_file_has_a_signature_and_aligned_weights(export):
     source = model(
         "(float[1,3,5,5] image) => (float[] a, float[] b)",

@@ -9,7 +9,7 @@ from uif_native.optimize import quantize
 from ... import architectures as nets
 from ...support import export as export_onnx
 from ...support import model, normal, quantize_with_onnxruntime, reference
-from ..building import Fed, Model, Spec, assert_matches, invoke, levels, reference_interpreter
+from ..building import Fed, Model, Spec, Subgraph, assert_matches, invoke, levels, reference_interpreter
 from .support import assert_wholly_on_the_npu, error_of, export, operators_in, real_answers
 
 
@@ -156,6 +156,26 @@ def test_floats_between_two_conversions_need_no_data(tmp_path):
     actual, expected = (invoke(reference_interpreter(x), graph.feeds) for x in (result.given, source.bytes()))
     assert_matches(actual, expected, steps=1)
     assert (actual[0][..., [0, 5, 6]] == -100).all()
+
+
+def test_a_variable_outlasts_a_rewrite(tmp_path):
+    source, like = Model(), Spec(np.int8, 0.1, shape=(1, 4, 6))
+    graph, start = source.main, Subgraph(source)
+    names = {"out": Spec(np.int32, type="resource"), "container": "", "sharedName": "total"}
+    zeros = Spec(np.zeros(like.shape, np.int8), 0.1)
+    start("ASSIGN_VARIABLE", start("VAR_HANDLE", **names), zeros, out=[])
+    graph("CALL_ONCE", out=[], initSubgraphIndex=start.index)
+    handle = graph("VAR_HANDLE", **names)
+    x = graph("REVERSE_V2", Fed(levels(np.int8, 1, 4, 6) // 4, 0.1), [1], out=like)
+    total = graph("ADD", x, graph("READ_VARIABLE", handle, out=like), out=like, fusedActivationFunction=0)
+    graph("ASSIGN_VARIABLE", handle, total, out=[])
+    graph.give(total)
+    result = export(tmp_path, source.bytes())
+    assert {"READ_VARIABLE", "ASSIGN_VARIABLE"} <= {x["operator"] for x in result.report["cpu_operators"]}
+    assert "REVERSE_V2" not in operators_in(result.compiled)
+    interpreter = reference_interpreter(result.given, "AUTO")
+    for calls in (1, 2):
+        assert_matches(invoke(interpreter, graph.feeds), [calls * graph.feeds[0][:, ::-1]])
 
 
 def test_a_custom_operator_is_kept_and_the_lack_of_a_check_is_told(tmp_path):

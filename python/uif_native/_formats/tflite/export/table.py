@@ -14,6 +14,14 @@ from .draft import Draft, Held, Levels
 from .foresight import Foresight
 
 Options = tuple[str, Mapping[str, Any]]
+_FINEST_CLAMPED_SCALE = 1e-8
+
+
+def within_reach(code: int, scale: float) -> int:
+    """LiteRT refuses a limit whose level overflows. No result comes near such a one, so it is left out."""
+    if scale > _FINEST_CLAMPED_SCALE or code not in (FusedActivation.RELU6, FusedActivation.RELU_N1_TO_1):
+        return code
+    return FusedActivation.RELU if code == FusedActivation.RELU6 else FusedActivation.NONE
 
 
 class Writing(Draft):
@@ -41,7 +49,8 @@ class Writing(Draft):
         """An operator that can apply the activation after it."""
         result = node.outputs[0]
         code = self.ahead.activation(result) if result.dtype.kind == "f" else FusedActivation.NONE
-        fields = {**options[1], "fused_activation_function": code}
+        stated = within_reach(code, levels.scale) if levels else code
+        fields = {**options[1], "fused_activation_function": stated}
         held = self.write(name, inputs, result, order, levels, (options[0], fields))
         low, high = CLAMPS.get(code, held.bounds)
         return held._replace(bounds=(max(low, held.bounds[0]), min(high, held.bounds[1])))
