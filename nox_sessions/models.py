@@ -87,7 +87,7 @@ def ethos_u(session: nox.Session) -> None:
     arguments = install_with_wheel(session, extra="ethos-u")
     run_pytest(session, ETHOS_U_TESTS / "proof_extra.py", *arguments)
     install_with_wheel(session, *TOOLS, extra="ethos-u,tensorflow")
-    run_pytest(session, ETHOS_U_TESTS / "proof_mobilenet.py", *arguments)
+    run_pytest(session, *(ETHOS_U_TESTS / f"proof_{x}.py" for x in ("networks", "mobilenet")), *arguments)
 
 
 @nox.session
