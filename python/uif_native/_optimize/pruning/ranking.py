@@ -10,13 +10,13 @@ import numpy as np
 from ..._feeds.stream import Sample
 from ..._graph.ports import Network
 from ..._spec.types import FLOAT32, FLOAT64, Array
+from ..moments import Moments, damped, some_rows
 from ..products import Product, sharing_inputs
 from ..running import answer, probe
 from ..samples import Progress, counted
 from ..spool import Spool
 from .channels import Channels
 from .following import loses_whole_groups
-from .moments import Moments, damped, some_rows
 
 _ROWS_A_CHANNEL, _FEWEST_ROWS = 16, 16384
 _BATCHES = 8

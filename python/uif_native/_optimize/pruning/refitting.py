@@ -11,38 +11,16 @@ from ..._graph.graph import Graph, Node, Value
 from ..._graph.ports import Network
 from ..._spec.types import FLOAT32, Array
 from ..editing import Copy, readers_in
+from ..moments import Moments, damped, patches, some_rows
 from ..products import Product, products_in
 from ..running import Trail
 from ..samples import Progress
 from ..spool import Spool
 from .following import WIDEST
-from .moments import Moments, damped, some_rows
 
 _ROWS_A_WEIGHT, _FEWEST_ROWS = 16, 16384
 _CHECKED = 5  # One sample in so many decides how far the weights may move.
 _DAMPINGS = (10.0, 1.0, 0.1, 1e-2, 1e-3, 1e-4)
-
-
-def _patches(layer: Product, x: Array, places: Array) -> Array:
-    """What the filters meet at these places of the flattened result, as (groups, places, weights)."""
-    if layer.is_dense:
-        return x.reshape(1, -1, x.shape[-1])[:, places]
-    window, (_, image, before) = layer.geometry.window, layer.geometry.place(x.shape)
-    sample, *pixel = np.unravel_index(places, (len(x), *image))
-    taps = np.indices(window.kernel).reshape(len(image), -1)
-    cells = [
-        at[:, None] * stride + tap * dilation - padding
-        for at, tap, stride, dilation, padding in zip(
-            pixel, taps, window.strides, window.dilations, before, strict=True
-        )
-    ]
-    inside = [np.clip(cell, 0, size - 1) for cell, size in zip(cells, x.shape[2:], strict=True)]
-    values = np.moveaxis(x, 1, -1)[(sample[:, None], *inside)]  # (places, taps, channels)
-    values[np.any(np.not_equal(cells, inside), 0)] = 0
-    grouped: Array = values.reshape(len(places), taps.shape[1], layer.geometry.groups, -1).transpose(
-        2, 0, 3, 1
-    )
-    return grouped.reshape(len(grouped), len(places), -1)
 
 
 def _fit(layer: Product, pairs: Iterable[tuple[Array, Array]], count: int) -> tuple[Array, Array]:
@@ -55,7 +33,7 @@ def _fit(layer: Product, pairs: Iterable[tuple[Array, Array]], count: int) -> tu
     for number, (x, result) in enumerate(pairs):
         wanted = layer.by_channel(result)
         if len(places := some_rows(wanted.shape[1], most, rng)):
-            rows = _patches(layer, x, places)
+            rows = patches(layer, x, places)
             gaps = wanted[:, places].reshape(groups, -1, len(places)).swapaxes(1, 2) - rows @ weights
             (checked if number % _CHECKED == 1 else fitted).add(np.concatenate([rows, gaps], 2))
     first, second = fitted.finish(), checked.finish()

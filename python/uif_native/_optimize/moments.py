@@ -4,13 +4,36 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._spec.types import FLOAT64, Array
+from .._spec.types import FLOAT64, Array
+from .products import Product
 
 _ROWS_AT_ONCE = 1024  # Fewer would spend their time on adding to the sums.
 
 
 def some_rows(count: int, most: int, rng: np.random.Generator) -> Array:
     return np.arange(count) if count <= most else rng.choice(count, most, replace=False)
+
+
+def patches(layer: Product, x: Array, places: Array) -> Array:
+    """What the filters meet at these places of the flattened result, as (groups, places, weights)."""
+    if layer.is_dense:
+        return x.reshape(1, -1, x.shape[-1])[:, places]
+    window, (_, image, before) = layer.geometry.window, layer.geometry.place(x.shape)
+    sample, *pixel = np.unravel_index(places, (len(x), *image))
+    taps = np.indices(window.kernel).reshape(len(image), -1)
+    cells = [
+        at[:, None] * stride + tap * dilation - padding
+        for at, tap, stride, dilation, padding in zip(
+            pixel, taps, window.strides, window.dilations, before, strict=True
+        )
+    ]
+    inside = [np.clip(cell, 0, size - 1) for cell, size in zip(cells, x.shape[2:], strict=True)]
+    values = np.moveaxis(x, 1, -1)[(sample[:, None], *inside)]  # (places, taps, channels)
+    values[np.any(np.not_equal(cells, inside), 0)] = 0
+    grouped: Array = values.reshape(len(places), taps.shape[1], layer.geometry.groups, -1).transpose(
+        2, 0, 3, 1
+    )
+    return grouped.reshape(len(grouped), len(places), -1)
 
 
 class Moments:
