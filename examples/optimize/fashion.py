@@ -69,6 +69,9 @@ def depthwise(width: int = 32) -> nn.Module:
     return nn.Sequential(*layers, _unit(inputs, 8 * width, 1), nn.ReLU6(), *_head(8 * width))
 
 
+NETWORKS = {"residual": residual, "depthwise": depthwise}
+
+
 def _train(network: nn.Module, images: np.ndarray, labels: np.ndarray, epochs: int) -> None:
     network.to(memory_format=torch.channels_last)
     steps = len(images) // _BATCH
@@ -88,11 +91,11 @@ def _train(network: nn.Module, images: np.ndarray, labels: np.ndarray, epochs: i
 def trained(
     kind: str, images: np.ndarray, labels: np.ndarray, cache: Path, epochs: int = 2, **sizes: int
 ) -> Path:
-    """The ONNX file of the "residual" or the "depthwise" network."""
+    """The ONNX file of one of the `NETWORKS`."""
     path = cache / f"{'-'.join(map(str, (kind, *sizes.values(), len(images), epochs)))}.onnx"
     if not path.exists():
         torch.manual_seed(0)
-        network = {"residual": residual, "depthwise": depthwise}[kind](**sizes)
+        network = NETWORKS[kind](**sizes)
         _train(network, images, labels, epochs)
         cache.mkdir(parents=True, exist_ok=True)
         names = {

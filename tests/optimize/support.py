@@ -21,6 +21,11 @@ def error_of(changed, original, feeds):
     return max(map(relative_error, reference(changed, feeds), reference(original, feeds)))
 
 
+def larger_feed(samples):
+    """Of another batch and other sizes than the samples have."""
+    return {"x": normal(3, samples.shape[1], *(size + 8 for size in samples.shape[2:]))}
+
+
 def stored(model):
     return {x.name: onnx.numpy_helper.to_array(x) for x in model.graph.initializer}
 

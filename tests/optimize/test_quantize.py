@@ -10,7 +10,7 @@ from uif_native._optimize.quantization import choosing
 from uif_native._optimize.quantization.rounding import Histogram
 from uif_native.optimize import quantize
 
-from .support import architecture, error_of, operators, relative_error, stored
+from .support import architecture, error_of, larger_feed, operators, relative_error, stored
 
 BOUNDS = {"static": 0.08, "dynamic": 0.06, "weights": 0.03, "float16": 2e-3, "bfloat16": 0.02}
 ROWS = "(float[N,32] x) => (float[N,32] y)"
@@ -26,7 +26,7 @@ def int8(source, data=None, **options):
 def test_static_int8_on_architectures(name):
     source, samples = architecture(name)
     result, report = int8(source, samples)
-    larger = {"x": normal(3, samples.shape[1], *(size + 8 for size in samples.shape[2:]))}
+    larger = larger_feed(samples)
     error = error_of(result, source, larger)
     assert 1e-3 < error < BOUNDS["static"] and report["error"] < BOUNDS["static"]
     assert not report["kept_in_float"] and {node.domain for node in result.graph.node} == {""}
@@ -290,7 +290,8 @@ def test_a_model_that_refuses_made_up_data_is_still_quantized():
     ("options", "words"),
     [
         ({"mode": "int4"}, "mode must be one of .*, not 'int4'"),
-        ({"target": "vitis"}, r"target must be one of \['cpu', 'tflite'\], not 'vitis'"),
+        ({"target": "npu"}, r"target must be one of \['cpu', 'tflite', 'vitis'\], not 'npu'"),
+        ({"target": "vitis", "mode": "weights"}, "the target 'vitis' is for the static mode, not 'weights'"),
         ({"target": "tflite"}, "the target 'tflite' is for the static mode, not 'dynamic'"),
         ({"mode": "static"}, "needs samples: give data"),
         ({"max_error": 0.1}, "max_error needs samples"),

@@ -31,13 +31,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also quantize the layers that are slower so on this machine",
     )
-    add("--target", default="cpu", help="cpu, the default; or tflite, which rounds every result too")
+    add(
+        "--target",
+        default="cpu",
+        help="cpu, the default; tflite, which rounds every result too;"
+        " or vitis, with the power-of-two scales that AMD's Vitis AI takes",
+    )
 
 
 def _describe(report: optimizing.Report) -> Iterator[str]:
     done, kept = len(report["quantized"]), report["kept_in_float"]
     yield f"Quantized {done} of {done + len(kept)} layers, in the {report['mode']} mode."
     yield from optimizing.listed("These stay in float:", kept)
+    if operators := report.get("float_operators"):
+        counts = ", ".join(f"{count} {name}" for name, count in operators.items())
+        yield f"These operators compute in float, so expect them to run on the CPU: {counts}."
     if kept and not done:
         yield "So nothing is gained. Try another --mode, or --all-layers for a smaller file."
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -56,11 +57,15 @@ class Study:
         return Reference(self.original, samples.held_out or samples.calibration)
 
     def conclude(
-        self, network: Network, samples: Samples | None, reference: Reference | None
+        self,
+        network: Network,
+        samples: Samples | None,
+        reference: Reference | None,
+        finished: Callable[[bytes], bytes] = bytes,
     ) -> tuple[Any, dict[str, Any]]:
         """The ONNX model, and the measurements of that very file."""
         self.progress("Measuring the result")
-        data = _written(network)
+        data = finished(_written(network))
         model = load(data)
         outputs = reference.compare(model) if reference else []
         agreements = (x["top1_agreement"] for x in outputs if x["top1_agreement"] is not None)

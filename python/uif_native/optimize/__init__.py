@@ -72,7 +72,8 @@ def quantize(
         max_error: The most sensitive layers stay in float until the reported error is no more than this.
         symmetric: Static activations are int8 around zero, and not uint8 with a zero point.
         all_layers: Quantizes even the layers that are slower so on this machine.
-        target: ``"cpu"``; or ``"tflite"``, which rounds every result, as that format's int8 needs.
+        target: ``"cpu"``; ``"tflite"``, which rounds every result, as that format's int8 needs; or
+            ``"vitis"``, the symmetric int8 with power-of-two scales that AMD's Vitis AI takes.
         samples: The most that are used. They are drawn evenly from the data, and a fifth are held out.
         images: How images are prepared: the options of `uif-native run`, as in ``{"mean": 0.5}``.
         like: A model of the zoo, in whose way pictures, texts and recordings are prepared instead.

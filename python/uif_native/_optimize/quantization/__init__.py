@@ -15,8 +15,9 @@ from .choosing import sensitive_layers, slower_layers
 from .static import Static
 from .stored import Dynamic, Form
 from .throughout import Throughout
+from .vitis import Vitis
 
-TARGETS = {"cpu": Static, "tflite": Throughout}
+TARGETS: dict[str, type[Static | Vitis]] = {"cpu": Static, "tflite": Throughout, "vitis": Vitis}
 
 
 def _made_up_reference(study: Study, media: Media) -> Reference | None:
@@ -55,7 +56,9 @@ def quantize(
         layers = [name for name in form.layers if name not in in_float]
         in_float |= sensitive_layers(form, layers, max_error, trial, reference, progress)
     chosen = [name for name in form.layers if name not in in_float]
-    model, measured = study.conclude(form.build(set(chosen), to_write=True), samples, reference)
+    written = form.build(set(chosen), to_write=True)
+    model, measured = study.conclude(written, samples, reference, form.finished)
     names = (node.name for node in all_nodes(network.graph))
     kept = [{"layer": name, "reason": in_float[name]} for name in names if name in in_float]
-    return model, {"mode": mode, **measured, "quantized": chosen, "kept_in_float": kept}
+    details = form.details(set(chosen), model)
+    return model, {"mode": mode, **measured, "quantized": chosen, "kept_in_float": kept, **details}

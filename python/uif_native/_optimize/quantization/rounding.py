@@ -95,6 +95,10 @@ class Histogram:
         )
         return errors
 
+    def mean_errors(self, scales: Array) -> Array:
+        """In int8 around zero with each of these scales."""
+        return self._errors(-128.5 * scales, 127.5 * scales, 256) / max(float(self._counts.sum()), 1)
+
     def best_grid(self, *, symmetric: bool) -> Grid:
         low, high = self._low, self._high
         if symmetric:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +12,17 @@ from ..._graph.builder import Builder
 from ..._graph.graph import Graph, Node, Value
 from ..._graph.ports import Network
 from ..._spec.types import FLOAT64, INT32, Array
-from ..editing import Copy, Operands, all_nodes
+from ..editing import Copy, Operands
 from ..products import Product, products_in, sharing_inputs
-from ..running import answer, probe
-from ..samples import Progress, counted
+from ..samples import Progress
 from ..spool import Spool
 from .balancing import Balance, Spread, balanced, best_balance
 from .placement import held_in_bytes
 from .rounding import Grid, Histogram, Rounded, round_layer
-from .stored import Form, dequantized
+from .stored import Form, dequantized, on_grid
+from .watching import LARGEST_INPUT, UNUSABLE_INPUT, Watcher
 
 _LARGEST_BIAS = 2**29  # in steps of the sums, which must stay within int32
-LARGEST_INPUT = 1e18
 
 
 class _Layer(NamedTuple):
@@ -40,22 +39,11 @@ class _Layer(NamedTuple):
         return product.with_operands(add, rounded_input, dequantized(add, self.weights), bias)
 
 
-def _on_grid(add: Builder, x: Value | None, grid: Grid) -> Value:
-    return add("DequantizeLinear", add("QuantizeLinear", x, *grid), *grid)
-
-
 class Static(Form):
     def __init__(self, network: Network, samples: Spool[Sample], progress: Progress, symmetric: bool) -> None:
         super().__init__(network, "static")
-        self._samples, self._progress = samples, progress
-        outer = {node.name for node in network.graph.nodes}
-        for node in all_nodes(network.graph):
-            if (
-                node.name not in outer
-                and node.name in self.layers
-                and node.op in ("Conv", "MatMul", "Linear")
-            ):
-                self._refuse(node.name, "it is in a branch or a loop, where only the other modes reach")
+        self._watcher = Watcher(samples, progress)
+        self._refuse_inner_products()
         products = [x for x in products_in(network.graph).values() if x.name in self.layers]
         families = self._spreads(sharing_inputs(x for x in products if not x.geometry.transposed))
         found = [best_balance(family, spread) for family, spread in families]
@@ -67,7 +55,7 @@ class Static(Form):
         ]
         even = balanced(network, self._balances)
         after = products_in(even.graph)
-        self._fill(histograms, even, [after[family[0].name].x for family, _ in families])
+        self._watcher.fill(histograms, even, [after[family[0].name].x for family, _ in families])
         self._layers: dict[str, _Layer] = {}
         for (family, _), histogram in zip(families, histograms, strict=True):
             grid = histogram.best_grid(symmetric=symmetric)
@@ -84,24 +72,11 @@ class Static(Form):
         """The tensors that are rounded for all their readers."""
         return held_in_bytes(graph, grids)
 
-    def _refuse(self, name: str, reason: str) -> None:
-        self.layers.remove(name)
-        self.refused[name] = reason
-
-    def _watch(self, network: Network, values: Sequence[Value], doing: str) -> Iterator[list[Array]]:
-        if values:
-            model = probe(network, values)
-            for sample in counted(self._samples, len(self._samples), doing, self._progress):
-                yield answer(model, sample)
-
-    def _fill(self, histograms: Sequence[Histogram], network: Network, values: Sequence[Value]) -> None:
-        for arrays in self._watch(network, values, "Finding ranges"):
-            for histogram, array in zip(histograms, arrays, strict=True):
-                histogram.add(array)
-
     def _spreads(self, families: list[list[Product]]) -> list[tuple[list[Product], Spread]]:
         spreads = [Spread(family[0].geometry.in_channels) for family in families]
-        for arrays in self._watch(self.network, [family[0].x for family in families], "Measuring channels"):
+        for arrays in self._watcher.watch(
+            self.network, [family[0].x for family in families], "Measuring channels"
+        ):
             for family, spread, array in zip(families, spreads, arrays, strict=True):
                 spread.add(family[0].by_channel(array))
         usable = []
@@ -110,26 +85,18 @@ class Static(Form):
                 usable.append((family, spread))
             else:
                 for product in family:
-                    self._refuse(product.name, "on the samples, its input is empty, huge or not finite")
+                    self._refuse(product.name, UNUSABLE_INPUT)
         return usable
 
     def _correct_biases(self, network: Network, products: Sequence[Product]) -> None:
         """Rounding the weights and clipping the input shift each channel's mean, which the bias undoes."""
-        copy = Copy(network.graph.inputs)
-        for node in network.graph.nodes:
-            copy.visit(node)
-        add, gaps = copy.add, []
-        for product in products:
+
+        def rounded(add: Builder, product: Product, x: Value) -> Value:
             layer = self._layers[product.name]
-            rounded = layer.applied(add, product, _on_grid(add, copy[product.x], layer.grid))
-            gaps.append(add("Sub", copy[product.node.outputs[0]], rounded))
-        sums, counts = [np.zeros(len(x.bias)) for x in products], np.zeros(len(products))
-        for arrays in self._watch(network._replace(graph=add.graph), gaps, "Correcting biases"):
-            for place, rows in enumerate(map(Product.by_channel, products, arrays)):
-                sums[place] += rows.sum(1)
-                counts[place] += rows.shape[1]
-        for product, total, count in zip(products, sums, counts, strict=True):
-            bias = (product.bias + total / max(count, 1)).astype(product.bias.dtype)
+            return layer.applied(add, product, on_grid(add, x, layer.grid))
+
+        for product, gap in zip(products, self._watcher.mean_gaps(network, products, rounded), strict=True):
+            bias = (product.bias + gap).astype(product.bias.dtype)
             self._layers[product.name] = self._layers[product.name]._replace(bias=bias)
 
     def build(self, chosen: Collection[str], *, to_write: bool = False) -> Network:
@@ -142,7 +109,7 @@ class Static(Form):
 
         def once(add: Builder, x: Value, copied: Value | None, grid: Grid) -> Value:
             if (x, id(grid)) not in rounded:
-                rounded[x, id(grid)] = _on_grid(add, copied, grid)
+                rounded[x, id(grid)] = on_grid(add, copied, grid)
             return rounded[x, id(grid)]
 
         def edit(add: Builder, node: Node, operands: Operands) -> list[Value] | None:

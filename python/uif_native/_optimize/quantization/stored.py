@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..._spec.narrow import narrow_dtype
 from ..._spec.types import FLOAT32, UINT8, Array
 from ..editing import Operands, all_nodes, edited
 from ..products import Product, product_of
-from .rounding import Rounded, round_layer, round_weights
+from .rounding import Grid, Rounded, round_layer, round_weights
 
 HALVES = ("float16", "bfloat16")
 # A smaller or narrower table is not worth an error, and is likelier to hold coordinates than embeddings.
@@ -41,6 +42,10 @@ def dequantized(add: Builder, weights: Rounded) -> Value:
         np.zeros_like(weights.scales, np.int8),
     )
     return add("DequantizeLinear", integers, weights.scales, zero_points, axis=weights.axis)
+
+
+def on_grid(add: Builder, x: Value | None, grid: Grid) -> Value:
+    return add("DequantizeLinear", add("QuantizeLinear", x, *grid), *grid)
 
 
 def _widened(add: Builder, halves: Array) -> Value:
@@ -81,6 +86,26 @@ class Form:
                     self.layers.append(node.name)
                 else:
                     self.refused[node.name] = f"not all of its weights lie within {limit:g} of zero"
+
+    def _refuse(self, name: str, reason: str) -> None:
+        self.layers.remove(name)
+        self.refused[name] = reason
+
+    def _refuse_inner_products(self) -> None:
+        """Samples cannot be watched inside a branch or a loop."""
+        outer = {node.name for node in self.network.graph.nodes}
+        for node in all_nodes(self.network.graph):
+            is_product = node.op in ("Conv", "MatMul", "Linear")
+            if is_product and node.name not in outer and node.name in self.layers:
+                self._refuse(node.name, "it is in a branch or a loop, where only the other modes reach")
+
+    def finished(self, file: bytes) -> bytes:
+        """The written model, as its target wants it."""
+        return file
+
+    def details(self, chosen: Collection[str], model: Any) -> dict[str, Any]:
+        """The target's own fields of the report."""
+        return {}
 
     def build(self, chosen: Collection[str], *, to_write: bool = False) -> Network:
         """The network with these layers quantized. One that is made `to_write` may not be able to run."""

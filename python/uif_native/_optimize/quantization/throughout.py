@@ -15,8 +15,8 @@ from ..editing import readers_in
 from ..samples import Progress
 from ..spool import Spool
 from .balancing import Balance, balanced
-from .rounding import Grid, Histogram
-from .static import LARGEST_INPUT, Static
+from .rounding import Grid
+from .static import Static
 
 _CLAMPS = ("Relu", "Clip")
 _COMPUTING = (
@@ -59,15 +59,11 @@ class Throughout(Static):
         super().__init__(network, samples, progress, symmetric)
         even = balanced(network, self._balances)
         nodes = _to_round(even.graph, self.layers)
-        results, bounds = [node.outputs[0] for node in nodes], np.zeros((len(nodes), 2))
-        for arrays in self._watch(even, results, "Measuring results"):  # A NaN stays, and fails the bound.
-            bounds = np.maximum(bounds, [(-x.min(initial=0), x.max(initial=0)) for x in arrays])
-        usable = [(x, ends) for x, ends in zip(nodes, bounds, strict=True) if ends.max() < LARGEST_INPUT]
-        histograms = [Histogram(-depth, height) for _, (depth, height) in usable]
-        self._fill(histograms, even, [node.outputs[0] for node, _ in usable])
+        histograms = self._watcher.histograms(even, [node.outputs[0] for node in nodes])
         self._results = {
-            node.name: _FIXED.get(node.op) or histogram.best_grid(symmetric=symmetric)
-            for (node, _), histogram in zip(usable, histograms, strict=True)
+            node.name: _FIXED.get(node.op) or histograms[node.outputs[0]].best_grid(symmetric=symmetric)
+            for node in nodes
+            if node.outputs[0] in histograms
         }
 
     def _can_take(self, balance: Balance) -> bool:
