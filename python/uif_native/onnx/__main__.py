@@ -19,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("--no-fallback", action="store_true", help="never hand a refused model to the real ONNX Runtime")
+    add("--no-fallback", action="store_true", help="never hand a session to the real ONNX Runtime")
     add("-m", dest="is_module", action="store_true", help="the program is a module, as for python -m")
     add("program", metavar="SCRIPT", help="all that follows it is the program's own")
     return parser

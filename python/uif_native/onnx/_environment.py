@@ -92,11 +92,6 @@ def read_providers(providers: Providers | None, options: ProviderOptions | None)
     return chosen
 
 
-def warn_of_unavailable(providers: Mapping[str, Any]) -> None:
-    if others := [name for name in providers if name != PROVIDER]:
-        warn(f"{', '.join(others)}: not in the available providers, so uif-native uses {PROVIDER}")
-
-
 class OrtHardwareDeviceType(enum.IntEnum):
     CPU = 0
     GPU = 1
@@ -135,7 +130,7 @@ def set_seed(seed: int) -> None:
     settings.switches["seed"] = "set_seed", (settings.seed,)
 
 
-# uif-native neither logs nor reports its use, so these four matter only to a model that falls back.
+# uif-native neither logs nor reports its use, so these four matter only to the real one.
 def set_default_logger_severity(severity: int) -> None:
     if not 0 <= operator.index(severity) <= 4:
         raise RuntimeError(f"the severity must be from 0 (verbose) to 4 (fatal), not {severity!r}")

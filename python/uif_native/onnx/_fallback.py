@@ -1,4 +1,4 @@
-"""Hands a model that we refuse to the real ONNX Runtime, and translates to and from that."""
+"""Hands a session to the real ONNX Runtime, and translates to and from that."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from .._formats.onnx.files import Source
 from . import _real
-from ._environment import PROVIDER, settings
+from ._environment import PROVIDER
 from ._errors import BY_NAME
 from ._options import ATTRIBUTES, RunOptions, SessionOptions
 from ._values import content_of
@@ -28,15 +28,19 @@ def _our_errors() -> Iterator[None]:
 
 class RealSession:
     def __init__(
-        self, source: Source, options: SessionOptions, providers: Mapping[str, Any], named: Mapping[str, Any]
+        self,
+        source: Source,
+        options: SessionOptions,
+        providers: Mapping[str, Any],
+        named: Mapping[str, Any],
+        given: Any,
     ) -> None:
-        self._ort: Any = _real.load()
+        """`given` is the caller's own `sess_options`, which may be the real one's kind already."""
+        self._ort: Any = _real.switched()
         self._kept: list[Any] = []  # It reads the weights that it is given where they lie.
-        for function, arguments in settings.switches.values():
-            getattr(self._ort, function)(*arguments)
         model = source.SerializeToString() if hasattr(source, "SerializeToString") else source
         with _our_errors():
-            theirs = self._translated(options)
+            theirs = given if isinstance(given, self._ort.SessionOptions) else self._translated(options)
             self.session = self._ort.InferenceSession(model, theirs, _listed(providers), **named)
 
     def _translated(self, options: SessionOptions) -> Any:

@@ -27,8 +27,8 @@ def install(fallback: bool = True) -> None:
     A module that has already imported the real one keeps it. A second call only changes `fallback`.
 
     Args:
-        fallback: Whether a model that uif-native refuses goes, with a warning, to the real ONNX Runtime, if
-            that is installed.
+        fallback: Whether the real ONNX Runtime, if it is installed, gets a model that uif-native refuses,
+            and a session that prefers a provider which only it has. Either comes with a warning.
     """
     if not settings.stands_in:
         _real.find()

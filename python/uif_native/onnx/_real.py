@@ -9,6 +9,8 @@ from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
 
+from ._environment import settings
+
 NAME = "onnxruntime"
 # It states a version in an .egg-info file, because build tools leave a .dist-info folder out of a wheel.
 STAND_IN = Path(__file__).with_name("_stand_in")
@@ -60,3 +62,11 @@ def load() -> ModuleType:
                 sys.modules.update(ours)
             _module = module
         return _module
+
+
+def switched() -> ModuleType:
+    """As `load`, with the logging, telemetry and seed switches that we were given."""
+    module = load()
+    for function, arguments in settings.switches.values():
+        getattr(module, function)(*arguments)
+    return module

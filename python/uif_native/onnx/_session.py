@@ -25,10 +25,10 @@ from ._environment import (
     read_providers,
     settings,
     warn,
-    warn_of_unavailable,
 )
 from ._options import RunOptions, SessionOptions, own_copy, read_thread_count
 from ._preparation import explained, read_with, save_simplified
+from ._providers import Choice, choose, warn_of_handing_over, warn_of_unavailable
 from ._values import OrtValue, content_of
 
 if TYPE_CHECKING:
@@ -44,8 +44,9 @@ class InferenceSession:
     Args:
         path_or_bytes: The model's file, its bytes, or an `onnx.ModelProto`.
         sess_options: See `SessionOptions`.
-        providers, provider_options: ONNX Runtime's list of preferences. Any but the CPU gets a warning.
-        kwargs: These tune ONNX Runtime's own machinery, and have no effect.
+        providers, provider_options: ONNX Runtime's list of preferences. If the first that is available
+            is one that only the real ONNX Runtime has, that runs the session. Any but the CPU gets a warning.
+        kwargs: These tune ONNX Runtime's own machinery, and affect only a session that goes to it.
 
     Raises:
         UnsupportedModelError: It lists every operator, attribute and type that is not supported.
@@ -57,7 +58,7 @@ class InferenceSession:
 
     __module__ = "uif_native.onnx"
     # What loading makes, and so what a pickle leaves out.
-    _LOADED = ("_model", "_real", "_description", "_profile", "_save_profile")
+    _LOADED = ("_model", "_real", "_description", "_profile", "_save_profile", "_real_options")
 
     def __init__(
         self,
@@ -76,9 +77,8 @@ class InferenceSession:
         self._source = source if self._model_path is None else os.path.abspath(self._model_path)
         self._preferred = read_providers(providers, provider_options) or self._sess_options._added.providers
         self._keywords = kwargs
-        self._load(source, sess_options)
-        if self._real is None:
-            warn_of_unavailable(self._preferred)
+        self._real_options = None if isinstance(sess_options, SessionOptions) else sess_options
+        self._tell(self._load(source, sess_options, choose(self._preferred)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle or a copy loads the model again, from where this session did, but does not save it."""
@@ -89,12 +89,18 @@ class InferenceSession:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._load(self._source, None)
+        self._real_options = None
+        self._load(self._source, None, choose(self._preferred))
 
-    def _load(self, source: Source, given_options: Any) -> None:
+    def _load(self, source: Source, given_options: Any, choice: Choice) -> Choice:
+        """Gives the choice as it turned out."""
         threads = read_thread_count(self._sess_options)
         self._real: RealSession | None = None
         self._profile: Profile | None = None
+        if choice.theirs:
+            if self._hand_over(source, choice.theirs):
+                return choice
+            choice = Choice(obstacle="the real ONNX Runtime lists it, but could not start it")
         try:
             self._load_natively(source, threads, given_options)
         except _errors.TRANSLATED as error:
@@ -103,6 +109,14 @@ class InferenceSession:
             if not (settings.falls_back and isinstance(error, ValueError) and _real.folders()):
                 raise refusal from None
             self._fall_back(source, refusal)
+        return choice
+
+    def _tell(self, choice: Choice) -> None:
+        """A session that fell back has been warned of already."""
+        if choice.theirs:
+            warn_of_handing_over(self._preferred, self.get_providers())
+        elif self._real is None:
+            warn_of_unavailable(self._preferred, choice)
 
     def _load_natively(self, source: Source, threads: int, given_options: Any) -> None:
         def stage(name: str) -> AbstractContextManager[None]:
@@ -121,21 +135,37 @@ class InferenceSession:
             if options.optimized_model_filepath:
                 save_simplified(network, header, source, options.optimized_model_filepath)
             self._model = Model(network, threads=threads)
-        self._description = describe_header(header)
+        self._description, self._is_refused = describe_header(header), False
         self._output_indices = {port.name: index for index, port in enumerate(self._model.outputs)}
         self._fixes_sizes = bool(options._added.sizes_by_name or options._added.sizes_by_denotation)
         self._is_plain = not (self._profile or self._fixes_sizes)
         if self._profile:
             self._save_profile = weakref.finalize(self, self._profile.save)
 
-    def _fall_back(self, source: Source, refusal: Exception) -> None:
+    def _load_in_the_real_one(self, source: Source, providers: Mapping[str, Any]) -> None:
         from ._fallback import RealSession
 
+        self._real = RealSession(source, self._sess_options, providers, self._keywords, self._real_options)
+        self._description, self._is_plain = describe_real_session(self._real.session), False
+        vars(self).pop("_model", None)  # `set_providers` may have replaced it.
+
+    def _hand_over(self, source: Source, providers: Mapping[str, Any]) -> bool:
+        """Says whether a provider started. If none can, as without its driver, the real one takes the CPU."""
         try:
-            self._real = RealSession(source, self._sess_options, self._preferred, self._keywords)
+            self._load_in_the_real_one(source, providers)
+        except _errors.NoSuchFile as error:
+            raise _errors.also(FileNotFoundError(*error.args), _errors.NoSuchFile) from None
+        self._is_refused = False
+        if self.get_providers()[0] == PROVIDER:
+            self._real = None
+        return self._real is not None
+
+    def _fall_back(self, source: Source, refusal: Exception) -> None:
+        try:
+            self._load_in_the_real_one(source, self._preferred)
         except Exception as error:
             raise refusal from error
-        self._description, self._is_plain = describe_real_session(self._real.session), False
+        self._is_refused = True
         what = repr(self._model_path) if self._model_path else "a model"
         warn(f"uif-native refused {what}, so the real ONNX Runtime runs it: {refusal}")
 
@@ -170,11 +200,21 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        self._preferred = read_providers(providers, provider_options)
-        if self._real:
-            self._real.set_providers(self._preferred)
-        else:
-            warn_of_unavailable(self._preferred)
+        """Loads the model again if the real ONNX Runtime is to run it, or has run it so far."""
+        preferred = read_providers(providers, provider_options)
+        if self._real and self._is_refused:
+            self._real.set_providers(preferred)
+            self._preferred = preferred
+            return
+        choice, before = choose(preferred), vars(self).copy()
+        self._preferred = preferred
+        try:
+            if choice.theirs or self._real:
+                choice = self._load(self._source, None, choice)
+        except BaseException:
+            vars(self).update(before)  # A session that cannot change stays as it was.
+            raise
+        self._tell(choice)
 
     def enable_fallback(self) -> None:
         """This and `disable_fallback` are about a provider that fails, and not about `install`'s fallback."""
