@@ -6,6 +6,7 @@ from pathlib import Path
 
 import nox
 
+from . import _opencl
 from ._engine_free import wheel_for
 from ._tools import LITERT, ROOT, TORCH, extras, require
 
@@ -70,6 +71,19 @@ def models(session: nox.Session) -> None:
     quick_zoo = [f"{ZOO_PROOFS}::{name}" for name in QUICK_ZOO]
     proofs = [*sorted((ROOT / "tests/models").glob("proof_*.py")), TFLITE_TESTS / "proof_mediapipe.py"]
     run_pytest(session, *proofs, *quick_zoo, *arguments)
+    if not arguments:
+        _opencl.prove(session, is_quick=True)
+
+
+@nox.session
+def opencl(session: nox.Session) -> None:
+    """Test the OpenCL back end on three runtimes. Takes a wheel; `--race` times it beside CLBlast instead."""
+    if "--race" in session.posargs:
+        install_with_wheel(session, extra="opencl")
+        _opencl.race(session)
+    else:
+        install_with_wheel(session, *TOOLS, extra="onnx,opencl")
+        _opencl.prove(session, is_quick=False)
 
 
 @nox.session

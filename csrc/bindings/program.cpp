@@ -109,6 +109,16 @@ py::object evaluate(Arguments arguments) {
   return to_arrays(execute(program, std::move(request)), arguments[0]);
 }
 
+py::object rehearse(Arguments arguments) {
+  const Program& program = unwrap<Bound>(arguments[0]).program;
+  Program::Request request;
+  std::vector<py::object> owners;
+  require(read_feeds(program, arguments[1], request, owners), "the feeds do not fit the program");
+  request.rehearses = true;
+  want(program, py::none(), request);
+  return to_arrays(execute(program, std::move(request)), arguments[0]);
+}
+
 py::object trace(Arguments arguments) {
   enum Mode { kRun, kRehearse, kRehearseForTypes };
   const Program& program = unwrap<Bound>(arguments[0]).program;
@@ -137,6 +147,7 @@ void bind_program(py::module_& module) {
                                   method<run, 3>("run", "Sizes, places and runs a program."),
                                   method<run_traced, 3>("run_traced", "Also lists what the run launched."),
                                   method<evaluate, 1>("evaluate", "Runs a program that has no inputs."),
+                                  method<rehearse, 2>("rehearse", "Gives outputs that follow from shapes."),
                                   method<trace, 3>("trace", "Lists what a run launches."),
                                   {}};
   add_methods(module, methods);

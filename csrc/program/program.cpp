@@ -109,7 +109,10 @@ std::vector<Program::Result> Program::run_in(Workspace& workspace, Request& requ
   for (const Tensor& output : outputs) run.check_size(output.type, output.shape);
 
   std::vector<Tensor> wanted;
-  for (const int64_t index : request.wanted) wanted.push_back(outputs.at(static_cast<size_t>(index)));
+  for (const int64_t index : request.wanted) {
+    if (!wanted.emplace_back(outputs.at(static_cast<size_t>(index))).is_known() && request.rehearses)
+      fail({"output ", index, " does not follow from the shapes"});
+  }
   outputs.clear();
   std::vector<Result> results;
   for (Tensor& output : wanted) results.push_back(hand_over(run, std::move(output), request.shares));

@@ -22,8 +22,9 @@ if(zig_missing)
                       "Run `pip install ziglang`, or leave them out with UIF_NATIVE_HIP=0 or -DUIF_HIP=OFF.")
 endif()
 
+set(shared_with_opencl "${PROJECT_SOURCE_DIR}/python/uif_native/_backends/gpu")
 set(hip_flags
-  -x hip -std=c++17 -O3 -fno-strict-aliasing -Wall -Wextra $<$<BOOL:${UIF_WERROR}>:-Werror>
+  "-I${shared_with_opencl}" -x hip -std=c++17 -O3 -fno-strict-aliasing -Wall -Wextra $<$<BOOL:${UIF_WERROR}>:-Werror>
   --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc -fhip-emit-relocatable
   -mcode-object-version=4  # the newest that ROCm 5 loads
   -fuse-cuid=none)         # the default hashes the build's path into a symbol
@@ -33,7 +34,7 @@ if(UIF_INPLACE)
   set(hip_output "${PROJECT_SOURCE_DIR}/python/uif_native/_backends/hip")
 endif()
 file(MAKE_DIRECTORY "${hip_objects}")
-file(GLOB hip_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/kernels/hip/*")
+file(GLOB hip_sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/csrc/kernels/hip/*" "${shared_with_opencl}/kernels/*")
 
 set(code_objects)
 foreach(architecture IN LISTS UIF_HIP_ARCHITECTURES)

@@ -61,8 +61,9 @@ __all__ = [
 # that NumPy has dropped.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._backends.hip import DeviceError, devices
-    from ._backends.hip.array import DeviceArray
+    from ._backends import devices
+    from ._backends.gpu.array import DeviceArray
+    from ._backends.gpu.errors import DeviceError
     from ._layers import (
         Clamp,
         Conv1d,
@@ -91,9 +92,9 @@ if TYPE_CHECKING:
     from ._loading import load
 else:
     _HOMES = {
-        "DeviceArray": "._backends.hip.array",
-        "DeviceError": "._backends.hip",
-        "devices": "._backends.hip",
+        "DeviceArray": "._backends.gpu.array",
+        "DeviceError": "._backends.gpu.errors",
+        "devices": "._backends",
         "load": "._loading",
     }
 

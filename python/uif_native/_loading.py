@@ -6,11 +6,12 @@ import operator
 from importlib import import_module
 from typing import Any
 
+from ._backends import select
 from ._core import runtime
 from ._formats.files import format_of
 from ._graph.model import Model
 from ._graph.ports import Network
-from ._spec.precision import algorithm_for
+from ._spec.precision import resolve_for_model
 from ._zoo import resolved
 
 
@@ -49,18 +50,19 @@ def load(
         source: The path of an `.onnx`, `.tflite` or `.keras` file or of a SavedModel's folder; the bytes of
             one of the first two; an `onnx.ModelProto`; or a Keras model.
             ``"zoo:NAME"`` and ``"hf:OWNER/REPO/FILE"`` are downloaded on first use.
-        device: Whole models run on ``"cpu"``, which is also what ``"auto"`` gives them.
+        device: ``"cpu"``; ``"hip"`` or ``"hip:N"``; ``"opencl"`` or ``"opencl:N"``; or ``"auto"``, which
+            is the first usable GPU or else the CPU. A step that the device lacks runs on the CPU.
         precision: With ``"strict"``, float32 work is done by plain sums, and never by Winograd's methods.
             With ``"fast"``, it may be as inexact as TF32.
+            With ``"float16"``, a GPU runs a float32 model as it does a float16 one.
             ``UIF_NATIVE_PRECISION`` sets what ``"default"`` means.
         threads: The most that one call will use. None follows `set_num_threads`.
 
     Raises:
         ValueError: The model is damaged, or needs what is not supported; the message lists all of that.
+        DeviceError: The device is missing or unusable.
         OSError: The model or one of its weight files cannot be read.
     """
-    if not isinstance(device, str) or device.strip().lower() not in ("cpu", "auto"):
-        raise ValueError(f"whole models run only on the CPU: use device='cpu', not {device!r}")
-    algorithm_for(precision)  # Refused now, and not after the weights are read.
-    count = thread_count(threads)
-    return Model(read_network(source), precision=precision, threads=count)
+    resolve_for_model(precision)  # These are refused now, and not after the weights are read.
+    count, backend = thread_count(threads), select(device)
+    return Model(read_network(source), precision=precision, threads=count, backend=backend)

@@ -158,7 +158,7 @@ def test_strict_precision_keeps_a_huge_value_to_its_own_field(monkeypatch):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ({"device": "tpu"}, "use device='cpu', not 'tpu'"),
+        ({"device": "tpu"}, "unknown device 'tpu'; use"),
         ({"precision": "half"}, "'strict', 'default', 'fast', not 'half'"),
         *(({"threads": count}, f"threads must be None or .*not {count}") for count in (0, 2.0, True, 10**6)),
     ],

@@ -16,7 +16,7 @@ from .test_install import path_without_onnxruntime, python  # noqa: F401
 from .test_interface import CPU, X, errors_of, two_outputs
 
 AZURE, VITIS, CUDA = "AzureExecutionProvider", "VitisAIExecutionProvider", "CUDAExecutionProvider"
-ROCM = "ROCMExecutionProvider"
+MIGRAPHX = "MIGraphXExecutionProvider"
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +45,7 @@ def amd(monkeypatch):
         def get_provider_options(self):
             return {CPU: {}} | self.wanted
 
-    module.InferenceSession, module.get_available_providers = Session, lambda: [VITIS, ROCM, CPU]
+    module.InferenceSession, module.get_available_providers = Session, lambda: [VITIS, CPU]
     monkeypatch.setitem(sys.modules, "onnxruntime", module)
     return module
 
@@ -111,7 +111,7 @@ def test_a_provider_that_was_added_to_the_options(amd):
     assert session.get_provider_options()[VITIS] == {"target": "X1"}
 
 
-@pytest.mark.parametrize("providers", [[CPU, VITIS], [CUDA, CPU, VITIS], [CUDA], [ROCM]])
+@pytest.mark.parametrize("providers", [[CPU, VITIS], [CUDA, CPU, VITIS], [CUDA], [MIGRAPHX]])
 def test_the_session_stays_ours_unless_such_a_provider_comes_first(amd, providers):
     session, warning = told(lambda: ours.InferenceSession(two_outputs(), providers=providers))
     assert f"uif-native uses {CPU}" in warning and session.get_providers() == [CPU]

@@ -109,7 +109,7 @@ def test_variants_and_threads(set_threads):
 
 
 def test_devices():
-    """tests/hip uses a `DeviceArray`'s members, on an emulated GPU."""
+    """tests/gpu uses a `DeviceArray`'s members, on an emulated GPU."""
     x = numbers(3, 3)
     assert uif.devices()[0] == "cpu"
     assert not isinstance(x, uif.DeviceArray)

@@ -1,6 +1,6 @@
 """A script written for release 50d3e85, which uses every command, flag, JSON field and variable.
 
-The fields that describe a GPU are read in tests/hip, which has an emulated one.
+The fields that describe a GPU are read in tests/gpu, which has an emulated one.
 """
 
 import json

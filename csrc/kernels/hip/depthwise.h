@@ -59,7 +59,7 @@ UIF_DEVICE void depthwise(DepthwiseMemory<T>& lds, const Problem& problem, const
     const Run<T> filter{filters + staged * weights.column_stride, weights.row_stride[3],
                         staged < problem.depth ? channels_left : 0};
     lds.taps[seat.line][seat.chunk] = filter.complete(filter.prefetch(0), 0) ^ sign_flip<T>(weights);
-    barrier();  // the taps are whole
+    meet();  // the taps are whole
     UIF_ROLLED
     for (u32 t = 0; t < kLinesPerPass && first_tap + t < problem.depth; ++t, tap.advance(window)) {
       Run<T> runs[kPositions];
@@ -82,7 +82,7 @@ UIF_DEVICE void depthwise(DepthwiseMemory<T>& lds, const Problem& problem, const
         }
       }
     }
-    barrier();  // every wave has finished with these taps
+    meet();  // every wave has finished with these taps
   }
 
   lds.writer.locate_rows(problem, tile, result, residual);
@@ -91,7 +91,7 @@ UIF_DEVICE void depthwise(DepthwiseMemory<T>& lds, const Problem& problem, const
     lds.writer.sums[seat.line + i / kWidth * kLinesPerPass][column + i % kWidth] =
         sums[i / kWidth][i % kWidth];
   }
-  barrier();  // the tile is whole
+  meet();  // the tile is whole
   lds.writer.write(problem, tile, result, residual, epilogue, 0, [](Sum<T> sum, u32, u32) { return sum; });
 }
 

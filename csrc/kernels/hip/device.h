@@ -1,25 +1,25 @@
-// The work-group, element types and memory access: what every kernel is written in.
+// Operands, element types and memory access: what the products are written in.
 #pragma once
 
-#include "arguments.h"
-
-// A host build, which emulates the GPU, defines these and the builtins for itself.
-#ifdef __HIP_DEVICE_COMPILE__
-#define UIF_DEVICE __attribute__((device, always_inline)) inline
-#define UIF_SHARED __attribute__((shared))
-#define UIF_UNROLL _Pragma("unroll")
-#define UIF_ROLLED _Pragma("nounroll")
-#define UIF_KERNEL(name, ...)                                                                        \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(kGroupSize, kGroupSize))) void name( \
-      __VA_ARGS__)
-#endif
+#include "dialect.h"
 
 namespace uif::hip {
 
-constexpr int kGroupSize = 256;
+// The host passes each address before the structure that describes it.
+struct Address {
+  void* data;
+};
+struct View : Address, Strides {};
 
-using f16 = _Float16;
-using bf16 = u16;  // the upper half of a float
+// Each has a value for every channel, or is null.
+struct Vectors {
+  const void* bias;
+  const float* scale;             // for 8-bit operands
+  const i32* weight_zero_points;  // replaces weight_zero_point
+};
+struct Epilogue : Vectors, Finish {};
+
+using bf16 = u16;
 
 template <class T, int N>
 struct VectorOf {
@@ -47,17 +47,6 @@ struct SumOf<i8> {
 template <class T>
 using Sum = typename SumOf<T>::type;
 
-UIF_DEVICE u32 thread_index() { return __builtin_amdgcn_workitem_id_x(); }
-UIF_DEVICE u32 group_index(const Problem& problem) {
-  return problem.first_group + __builtin_amdgcn_workgroup_id_x();
-}
-
-UIF_DEVICE void barrier() {
-  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
-  __builtin_amdgcn_s_barrier();
-  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
-}
-
 // Holds a value in a vector register and hides where it came from. Left alone, the compiler keeps every
 // uniform value and every loop-invariant comparison in scalar registers, and runs out of them.
 template <class T>
@@ -77,43 +66,16 @@ UIF_DEVICE To bit_cast(const From& from) {
 
 UIF_DEVICE float widen(float value) { return value; }
 UIF_DEVICE float widen(f16 value) { return value; }
-UIF_DEVICE float widen(bf16 value) { return bit_cast<float>(u32{value} << 16); }
+UIF_DEVICE float widen(bf16 value) { return widen_bfloat16(value); }
 UIF_DEVICE i32 widen(i8 value) { return value; }
-
-UIF_DEVICE bf16 round_to_bfloat16(float value) {
-  const u32 bits = bit_cast<u32>(value);
-  if (value != value) return bits >> 16 | 0x40;  // rounding could carry a NaN into infinity
-  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-UIF_DEVICE float load_as_float(const void* data, Type type, i64 index) {
-  if (type == Type::float32) return static_cast<const float*>(data)[index];
-  if (type == Type::int32) return static_cast<const i32*>(data)[index];
-  if (type == Type::int8) return static_cast<const i8*>(data)[index];
-  if (type == Type::uint8) return static_cast<const u8*>(data)[index];
-  const u16 bits = static_cast<const u16*>(data)[index];
-  return type == Type::float16 ? widen(bit_cast<f16>(bits)) : widen(bits);
-}
-
-// For an 8-bit type, `value` is already a whole number in range.
-UIF_DEVICE void store_float(void* data, Type type, i64 index, float value) {
-  if (type == Type::float32) {
-    static_cast<float*>(data)[index] = value;
-  } else if (type == Type::int8 || type == Type::uint8) {
-    static_cast<u8*>(data)[index] = static_cast<i32>(value);
-  } else {
-    static_cast<u16*>(data)[index] =
-        type == Type::float16 ? bit_cast<u16>(static_cast<f16>(value)) : round_to_bfloat16(value);
-  }
-}
 
 // Flipping its top bit turns a uint8 into an int8 that is 128 less; the zero point moves with it.
 template <class T>
 UIF_DEVICE u32 sign_flip(const View& view) {
-  return kIsInteger<T> && view.type == Type::uint8 ? 0x80808080 : 0;
+  return kIsInteger<T> && view.type == kUint8 ? 0x80808080 : 0;
 }
 UIF_DEVICE i32 signed_zero_point(i32 zero_point, const View& view) {
-  return zero_point - (view.type == Type::uint8 ? 128 : 0);
+  return zero_point - (view.type == kUint8 ? 128 : 0);
 }
 
 template <class T>
@@ -182,7 +144,7 @@ struct Tile {
 
   UIF_DEVICE Tile(const Problem& problem, u32 rows, u32 columns) {
     const u32 across = ceil_div(problem.columns, columns), down = ceil_div(problem.rows, rows);
-    const u32 group = group_index(problem), batch = group / across / down;
+    const u32 group = group_index(problem.first_group), batch = group / across / down;
     column = group % across * columns;
     row = group / across % down * rows;
     outer_batch = batch / problem.inner_batch;
@@ -191,25 +153,6 @@ struct Tile {
 
   UIF_DEVICE i64 batch_offset(const View& view) const {
     return outer_batch * view.batch_stride[0] + inner_batch * view.batch_stride[1];
-  }
-};
-
-// A row, taken apart.
-struct Position {
-  u32 image, at[3];
-
-  UIF_DEVICE Position(const Problem& problem, u32 row) {
-    UIF_UNROLL
-    for (int axis = 2; axis >= 0; --axis) {
-      at[axis] = row % problem.extent[axis];
-      row /= problem.extent[axis];
-    }
-    image = row;
-  }
-
-  UIF_DEVICE i64 offset(const View& view) const {
-    const i64* stride = view.row_stride;
-    return image * stride[0] + at[0] * stride[1] + at[1] * stride[2] + at[2] * stride[3];
   }
 };
 

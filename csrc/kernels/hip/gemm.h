@@ -93,12 +93,12 @@ UIF_DEVICE void multiply_tile(GemmMemory<T, Size>& lds, Loader a_loader, const P
   for (u32 k = 0; k < problem.depth; k += kSlabDepth<T>) {
     a_loader.stage(k, lds.slab);
     b_loader.stage(k, lds.slab + Size);
-    barrier();  // the slab is whole
+    meet();  // the slab is whole
     a_loader.fetch(k + kSlabDepth<T>);
     b_loader.fetch(k + kSlabDepth<T>);
     tiles.multiply(lds.slab, lds.slab + Size);
     if (kIsInteger<T> && per_lane<u32>(sums_a_line)) line_sum += sum_of_bytes(lds.slab[thread_index()]);
-    barrier();  // every wave has finished with this slab
+    meet();  // every wave has finished with this slab
   }
 
   auto& [writer, line_sums] = lds.finish;
@@ -116,9 +116,9 @@ UIF_DEVICE void multiply_tile(GemmMemory<T, Size>& lds, Loader a_loader, const P
   UIF_ROLLED
   for (u32 row = 0; row < Size && tile.row + row < problem.rows; row += kBand) {
     tiles.pop_band(writer.sums);
-    barrier();  // the band is whole
+    meet();  // the band is whole
     writer.write(problem, tile, result, residual, epilogue, row, remove_zero_points);
-    barrier();  // the band has been written out
+    meet();  // the band has been written out
   }
 }
 

@@ -30,18 +30,7 @@ UIF_KERNELS(float16, f16)
 UIF_KERNELS(bfloat16, bf16)
 UIF_KERNELS(int8, i8)
 
-// Copies between any two layouts, converting to a floating-point type if the types differ. One column.
-UIF_KERNEL(copy, Problem problem, View from, View to, Conversion conversion) {
-  const Tile tile(problem, kGroupSize, 1);
-  const u32 row = tile.row + thread_index();
-  if (row >= problem.rows) return;
-  const Position position(problem, row);
-  const i64 source = tile.batch_offset(from) + position.offset(from);
-  const i64 target = tile.batch_offset(to) + position.offset(to);
-  if (to.type == Type::int32) {
-    static_cast<i32*>(to.data)[target] = static_cast<const i32*>(from.data)[source];
-  } else {
-    const float value = load_as_float(from.data, from.type, source);
-    store_float(to.data, to.type, target, (value - conversion.zero_point) * conversion.scale);
-  }
-}
+#include "kernels/elementwise.h"
+#include "kernels/gather.h"
+#include "kernels/pool.h"
+#include "kernels/rows.h"

@@ -75,15 +75,14 @@ struct Tap {
 
   UIF_DEVICE Tap() : at{} {}
   UIF_DEVICE Tap(const Window& window, u32 index) {
-    const u32 width = window.kernel[2], height = window.kernel[1];
+    const u32 width = window.taps[2], height = window.taps[1];
     at[2] = index % width;
     at[1] = index / width % height;
     at[0] = index / width / height;
   }
 
   UIF_DEVICE void advance(const Window& window) {
-    const bool next_row = at[2] + 1 == window.kernel[2],
-               next_plane = next_row && at[1] + 1 == window.kernel[1];
+    const bool next_row = at[2] + 1 == window.taps[2], next_plane = next_row && at[1] + 1 == window.taps[1];
     at[2] = next_row ? 0 : at[2] + 1;
     at[1] = next_plane ? 0 : at[1] + next_row;
     at[0] += next_plane;
@@ -97,7 +96,7 @@ class Patch {
   UIF_DEVICE void place(const Problem& problem, const Window& window, const View& input, const Tile& tile,
                         u32 row) {
     // A row past the end repeats the last one; its sums are never stored.
-    const Position position(problem, row < problem.rows ? row : problem.rows - 1);
+    const Position position = position_of(&problem, row < problem.rows ? row : problem.rows - 1);
     image_ =
         static_cast<const T*>(input.data) + tile.batch_offset(input) + position.image * input.row_stride[0];
     UIF_UNROLL

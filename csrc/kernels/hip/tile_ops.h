@@ -117,11 +117,11 @@ UIF_MATRIX_CORE(i8, 4, mfma_i32_16x16x16i8(a, b, c, 0, 0, 0), i32);
 #else
 UIF_MATRIX_CORE(i8, 4, mfma_i32_16x16x32_i8(a, b, c, 0, 0, 0), i64);
 #endif
-#elif defined(__gfx1100__) || defined(__gfx1101__)
+#elif defined(__gfx1100__) || defined(__gfx1101__) || defined(__gfx1102__) || defined(__gfx1151__)
 UIF_MATRIX_CORE(f16, 1, wmma_f32_16x16x16_f16_w32(a, b, c), Vector<f16, 16>);
 UIF_MATRIX_CORE(bf16, 1, wmma_f32_16x16x16_bf16_w32(a, b, c), Vector<short, 16>);
 UIF_MATRIX_CORE(i8, 1, wmma_i32_16x16x16_iu8_w32(true, a, true, b, c, false), Vector<i32, 4>);
-#elif defined(__gfx1201__)
+#elif defined(__gfx1200__) || defined(__gfx1201__)
 UIF_MATRIX_CORE(f16, 2, wmma_f32_16x16x16_f16_w32_gfx12(a, b, c), Vector<f16, 8>);
 UIF_MATRIX_CORE(bf16, 2, wmma_f32_16x16x16_bf16_w32_gfx12(a, b, c), Vector<short, 8>);
 UIF_MATRIX_CORE(i8, 2, wmma_i32_16x16x16_iu8_w32_gfx12(true, a, true, b, c, false), Vector<i32, 2>);

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from typing import Any, NamedTuple
 
-CPU, CUDA_HOST, ROCM, ROCM_HOST = 1, 3, 10, 11
+CPU, CUDA_HOST, OPENCL, ROCM, ROCM_HOST = 1, 3, 4, 10, 11
 HOST_DEVICES = (CPU, CUDA_HOST, ROCM_HOST)
 READ_ONLY, COPIED = 1, 2
 # The code and the bits of each type.
@@ -16,6 +17,22 @@ TYPES = {
     "int8": (0, 8),
     "uint8": (1, 8),
 }
+
+
+class Layout(NamedTuple):
+    """What DLPack says of a tensor, besides where it is."""
+
+    type_code: int
+    bits: int
+    shape: tuple[int, ...]
+    steps: tuple[int, ...]  # strides, in elements; empty for a dense tensor from another library
+    flags: int | None  # None asks for the capsule of DLPack before 1.0
+
+
+def exportable(tensor: Any) -> Any:
+    """PyTorch exports nothing that needs gradients, and DLPack has no word for its lazy negation."""
+    torch = sys.modules.get("torch")
+    return tensor.detach().resolve_neg() if torch is not None and isinstance(tensor, torch.Tensor) else tensor
 
 
 def device_type(value: Any) -> int | None:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from .._spec.layer import Layer
 from .._spec.plan import Plan
-from .._spec.steps import Block, Step
+from .._spec.steps import Block, Launch, Step
 from .._spec.types import Array, DType, Shape
 
 # A back end's own array, with a shape and a dtype: a NumPy array on the CPU, and elsewhere a DeviceBuffer.
@@ -43,9 +43,21 @@ class DeviceBuffer(ABC):
 
 
 class Program(Protocol):
-    """A bound block. Any number of threads may run it at once."""
+    """A bound block, which takes and gives NumPy arrays. Any number of threads may run it at once."""
 
-    def run(self, inputs: Sequence[Buffer]) -> Sequence[Buffer]: ...
+    def try_run(self, inputs: tuple[Any, ...], wanted: tuple[int, ...] | None, /) -> list[Array] | None:
+        """The outputs at the indices `wanted`, or all. None for feeds that need converting or explaining."""
+
+    def try_traced_run(
+        self, launches: list[Launch], inputs: tuple[Any, ...], wanted: tuple[int, ...] | None
+    ) -> list[Array] | None:
+        """As `try_run`, and adds what it launched to `launches`."""
+
+    def check(self, inputs: tuple[Array, ...], *, sizes_too: bool) -> None:
+        """Raises what a run on inputs of these shapes would, as far as that can be told without one."""
+
+    def trace(self, inputs: tuple[Array, ...], *, rehearse: bool) -> list[Launch]:
+        """What a run launches. A rehearsal reads only the shapes, unless a size depends on the values."""
 
 
 class Call(Protocol):
@@ -69,7 +81,7 @@ class Backend(Protocol):
     def name(self) -> str: ...
 
     def supports(self, step: Step) -> bool:
-        """Whether `bind` takes the step."""
+        """Whether the device runs the step. A layer's weights may be a `Layer`, not yet packed."""
 
     def pack(self, layer: Layer) -> Packed: ...
 
@@ -81,9 +93,10 @@ class Backend(Protocol):
     def upload(self, array: Array) -> Buffer: ...
 
     def adopt(self, value: Any) -> DeviceBuffer | None:
-        """`value` as a buffer, without a copy, if it lies on a device of this kind."""
+        """`value` as a buffer, without a copy, if it lies on a device and this back end is not the CPU."""
 
-    def bind(self, block: Block) -> Program: ...
+    def bind(self, block: Block) -> Program:
+        """The steps that the device does not support run on the CPU, which must have packed their weights."""
 
     # The array interface binds one step at a time, and has checked its shapes and types.
 

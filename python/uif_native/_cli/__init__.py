@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from .. import __version__
+from .._backends.gpu.errors import DeviceError
 
 # Each module has add_arguments(parser) and main(args), and is imported only when its command is given.
 _COMMANDS = {
@@ -57,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `uif-native cpuinfo | head`; Python would flush and fail again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
+    except (DeviceError, ImportError, MemoryError, OSError, TypeError, ValueError) as error:
         if sys.flags.dev_mode:  # python -X dev -m uif_native ... shows the traceback.
             raise
         print(f"uif-native: {str(error) or type(error).__name__}", file=sys.stderr)

@@ -14,7 +14,7 @@ import textwrap
 from typing import Any
 
 from .. import _core
-from .._backends import hip
+from .._backends import hip, opencl
 from .._core import runtime
 
 _LABEL_WIDTH = 10
@@ -62,6 +62,7 @@ def _report() -> dict[str, Any]:
             "features": runtime.usable_features(cpu),
         },
         "gpu": hip.report(),
+        "opencl": opencl.report(),
         "build": {
             "version": _core.version,
             "compiler": _core.compiler,
@@ -87,15 +88,28 @@ def _variant_lines(report: dict[str, Any]) -> list[str]:
     return [f"{name:{width}}  {state}" for name, state in states.items()]
 
 
+def _device_lines(family: dict[str, Any]) -> list[str]:
+    lines = []
+    for device in family["devices"]:
+        facts = [
+            device["architecture"],
+            _size(device["memory_bytes"]),
+            f"{device['compute_units']} compute units",
+        ]
+        facts += [name.replace("_", " ") for name in ("subgroups", "half_arithmetic") if device.get(name)]
+        state = "usable" if device["usable"] else f"unusable: {device['reason']}"
+        if device["usable"] and not device.get("is_gpu", True):
+            state += ', but no GPU, so "auto" passes it over'
+        lines.append(f"{device['name']}  {device['model']} ({', '.join(facts)}): {state}")
+    return [*lines, f"none usable: {family['reason']}"] if family["reason"] else lines
+
+
+def _opencl_lines(family: dict[str, Any]) -> list[str]:
+    return _device_lines(family) + [family["status"]] * bool(family["devices"])
+
+
 def _gpu_lines(gpu: dict[str, Any]) -> list[str]:
-    lines = [
-        f"{device['name']}  {device['model']} ({device['architecture']}, {_size(device['memory_bytes'])}, "
-        f"{device['compute_units']} compute units): "
-        + ("usable" if device["usable"] else f"unusable: {device['reason']}")
-        for device in gpu["devices"]
-    ]
-    if gpu["reason"]:
-        lines.append(f"none usable: {gpu['reason']}")
+    lines = _device_lines(gpu)
     if gpu["runtime"]:
         lines.append(f"HIP runtime {gpu['runtime']['version']} ({gpu['runtime']['library']})")
     if gpu["architectures"]:
@@ -113,6 +127,7 @@ def _render(report: dict[str, Any], width: int) -> str:
         "Variants": _variant_lines(report),
         "Threads": [f"{report['threads']} (from {report['threads_source']})"],
         "GPU": _gpu_lines(report["gpu"]),
+        "OpenCL": _opencl_lines(report["opencl"]),
         "Build": [f"uif-native {build['version']}, {build['compiler']}, {build['type']}, {build['python']}"],
     }
     text = []

@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .._backends import select
 from .._extras import require
 from .._serve.settings import TOKEN_VARIABLE, Settings
-from .options import add_precision
+from .options import add_device_and_precision
 
 _LIMITS = {
     "max_body": (float, "MIB", "the largest request, after decompression too"),
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         option, default = f"--{name.replace('_', '-')}", getattr(Settings, name)
         add(option, type=kind, default=default, metavar=metavar, help=f"{summary} (default: {default})")
     add("--threads", type=int, metavar="N", help="the most that one run uses (default: one for each core)")
-    add_precision(parser)
+    add_device_and_precision(parser)
     add("--log-requests", action="store_true", help="log every request, and not only those that fail")
     add("--json", action="store_true", help="print the addresses, and each line of the log, as JSON")
 
@@ -63,6 +64,7 @@ def main(args: argparse.Namespace) -> int:
     token = args.token_file.read_text("utf-8-sig") if args.token_file else os.environ.get(TOKEN_VARIABLE)
     args.token = token and token.strip()
     settings = Settings(**{x.name: getattr(args, x.name) for x in fields(Settings)})
+    select(settings.device)  # A missing one is no fault of any model.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would write its own lines for clients' faults.
     for module in (
         "orjson",

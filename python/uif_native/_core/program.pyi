@@ -23,6 +23,9 @@ def run_traced(
 def evaluate(program: CapsuleType, /) -> list[_Array]:
     """Runs a program without inputs. An output may be a read-only view of a constant."""
 
+def rehearse(program: CapsuleType, feeds: tuple[_Array, ...], /) -> list[_Array]:
+    """Reads only the feeds' shapes, from which every output must follow."""
+
 def trace(
     program: CapsuleType, feeds: tuple[_Array, ...], mode: Literal["run", "rehearse", "rehearse for types"], /
 ) -> list[tuple[int, str, float, float, bool]] | None:

@@ -22,10 +22,11 @@ def _opened(data: bytes, kernels: list[str]) -> Interpreter:
 def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What LiteRT prints must not come among the answers.
-    interpreter = _opened(pickle.load(sys.stdin.buffer), sys.argv[1:])
+    questions = os.fdopen(0, "rb")
+    interpreter = _opened(pickle.load(questions), sys.argv[1:])
     interpreter.allocate_tensors()
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
-        feed = pickle.load(sys.stdin.buffer)
+    while questions.peek():
+        feed = pickle.load(questions)
         for port, array in zip(interpreter.get_input_details(), feed, strict=True):
             interpreter.set_tensor(port["index"], array)
         interpreter.invoke()

@@ -11,7 +11,7 @@ import numpy as np
 from .._formats.tflite.export.serializing import serialize
 from .._formats.tflite.schema import File
 from .._optimize.quantization.rounding import Histogram
-from .._optimize.quantization.static import LARGEST_INPUT
+from .._optimize.quantization.watching import LARGEST_INPUT
 from .._spec.types import Array
 from . import litert
 from .editing import Levels, readers_in

@@ -10,7 +10,7 @@ import numpy as np
 from .._spec.narrow import NARROW, STRING, narrow_dtype, narrow_name
 from .._spec.types import Array, DType
 from . import texts
-from .graph import Value
+from .graph import Graph, Value
 
 # Those that read strings, or only move or compare them. Any other would compute on their handles.
 _ON_STRINGS = frozenset(
@@ -25,6 +25,7 @@ _ON_STRINGS = frozenset(
         *("SplitToSequence", "ConcatFromSequence"),
     )
 )
+_PRODUCTS = ("Conv", "ConvTranspose", "Linear", "MatMul")
 # For each result, the input whose type it has, where that is not the first which is held alike.
 _TYPED_LIKE: dict[str, tuple[int | None, ...]] = {
     "BatchNormalization": (0, 3, 4, 3, 4),
@@ -90,3 +91,9 @@ def inherit(op: str, results: Sequence[Value], inputs: Sequence[Value | None], n
             if op in _TYPED_LIKE:
                 sources = [] if (source := _TYPED_LIKE[op][place]) is None else [inputs[source]]
             result.narrow = next((x.narrow for x in sources if x and x.dtype == result.dtype), None)
+
+
+def multiplies_halves(graph: Graph) -> bool:
+    """Whether it has products, and all of them stand for float16. Simplifying forgets that."""
+    products = [(*node.inputs, *node.outputs) for node in graph.nodes if node.op in _PRODUCTS]
+    return bool(products) and all(any(x and x.narrow == "float16" for x in values) for values in products)

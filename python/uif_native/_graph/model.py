@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .._backends.cpu import BACKEND
+from .._backends.protocol import Backend
 from .._core import runtime
-from .._spec.precision import resolve
+from .._spec.precision import HALF, resolve_for_model
 from .._spec.steps import Launch
 from .._spec.types import Array
-from . import border, ports, texts
+from . import border, holding, ports, texts
 from .listing import PlannedStep, StepList
 from .lower import lower
 from .ports import Network, Port
@@ -41,12 +42,14 @@ class Model:
             or None.
     """
 
-    def __init__(self, network: Network, *, precision: str = "default", threads: int = 0) -> None:
-        precision = resolve(precision)
+    def __init__(
+        self, network: Network, *, precision: str = "default", threads: int = 0, backend: Backend = BACKEND
+    ) -> None:
+        precision = resolve_for_model(precision)
         self.inputs: tuple[Port, ...] = network.inputs
         self.outputs: tuple[Port, ...] = network.outputs
         self._names = tuple(port.name for port in self.inputs)
-        self._device, self._threads = BACKEND.name, threads
+        self._device, self._threads = backend.name, threads
         self._takes_arrays = all(map(border.is_plain, self.inputs))
         is_plain = self._takes_arrays and all(map(border.is_plain, self.outputs))
         self._converts = not is_plain or border.has_handles(network.graph)
@@ -54,11 +57,16 @@ class Model:
         if variants := network.variants:
             self._defaults = frozenset(variants.names)
             self._variant = functools.lru_cache(_MOST_VARIANTS)(
-                lambda names: Model(variants.taking(names), precision=precision, threads=threads)
+                lambda names: Model(
+                    variants.taking(names), precision=precision, threads=threads, backend=backend
+                )
             )
+        keeps_halves = backend is not BACKEND and (
+            precision == HALF or holding.multiplies_halves(network.graph)
+        )
         with own_threads(threads):
             simplify(network.graph)
-            self._program = BACKEND.bind(lower(network.graph, BACKEND, precision))
+            self._program = backend.bind(lower(network.graph, backend, precision, keeps_halves))
             if self._takes_arrays and all(port.shape is not None for port in self.inputs):
                 # Where sizes have to be guessed, only a wrong type is sure to be the model's fault.
                 is_certain = all(map(ports.is_fixed, self.inputs))
@@ -90,7 +98,7 @@ class Model:
         with own_threads(self._threads), texts.one_run():
             feeds = tuple(map(_example, self.inputs, self._bind(shapes, fixed | named)))
             launches = self._program.trace(feeds, rehearse=not self._converts)
-        return StepList(PlannedStep(x.name, x.operator, x.algorithm, self._device) for x in _merged(launches))
+        return StepList(PlannedStep(x.name, x.operator, x.algorithm, x.device) for x in _merged(launches))
 
     def __repr__(self) -> str:
         def listed(some: Sequence[Port]) -> str:

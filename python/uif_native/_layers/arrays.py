@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -61,10 +60,7 @@ def _from_dlpack(tensor: Any, name: str) -> Array:
             f"{name} is on a GPU ({quote(getattr(tensor, 'device', None))}): copy it to the CPU with .cpu() "
             'or .numpy(), or pass device="hip" if that GPU is AMD\'s'
         )
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(tensor, torch.Tensor):
-        # PyTorch exports nothing that needs gradients, and DLPack has no word for its lazy negation.
-        tensor = tensor.detach().resolve_neg()
+    tensor = dlpack.exportable(tensor)
     exporter: Any = _Exporter(tensor)
     try:
         array: Array = np.from_dlpack(exporter)
@@ -91,7 +87,7 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def as_any_array(value: Any, name: str) -> Any:
-    """The same, except that an array on an AMD GPU stays there."""
+    """The same, except that an array on a GPU stays there."""
     adopted = None if type(value) is np.ndarray else _backends.adopt(value)
     return as_array(value, name) if adopted is None else adopted
 

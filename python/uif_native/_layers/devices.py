@@ -20,7 +20,8 @@ def to_device(x: Any, device: str = "hip") -> Any:
     if isinstance(x, Quantized):
         return encoded(to_device(x.values, device), x._encoding)
     backend, array = _backends.select(device), as_any_array(x, "x")
-    is_its_kind = isinstance(array, DeviceBuffer) and backend.adopt(array) is not None
-    if is_its_kind and (array.device == backend.name or ":" not in device):
-        return array
+    if isinstance(array, DeviceBuffer):
+        is_its_kind = array.device.partition(":")[0] == backend.name.partition(":")[0]
+        if array.device == backend.name or (is_its_kind and ":" not in device):
+            return array
     return backend.upload(on_host(array))

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import _backends
-from .._backends.protocol import LayerCall, Shortcut
+from .._backends.protocol import DeviceBuffer, LayerCall, Shortcut
 from .._spec.encoding import Encoding, has_integer_sums, promote
 from .._spec.layer import Epilogue, Geometry, Layer
 from .._spec.plan import Plan
@@ -81,6 +81,7 @@ class PreparedLayer:
         algorithm = algorithm_for(precision, algorithm)
         self._bound: dict[object, _Bound] = {}
         self._shortcuts: dict[object, Shortcut] = {}  # by the shape and type of an ndarray
+        self._repeated: dict[Any, Any] = {}  # the same for device arrays
 
         if encoding.axis is not None:
             encoding = encoding._replace(axis=channel_axis)
@@ -99,6 +100,8 @@ class PreparedLayer:
             shortcut = self._shortcuts.get((x.shape, x.dtype))
             if shortcut is not None and (result := shortcut(x, residual, out)) is not None:
                 return result
+        elif isinstance(x, DeviceBuffer) and requantize is None:
+            return _backends.repeat(self._repeated, None, self._apply, x, residual, out)
         return self._apply(x, residual, out, requantize)
 
     def _read_call(self, x: Any, residual: Any, out: Any, requantize: Requantize) -> tuple[Any, ...]:
@@ -110,7 +113,7 @@ class PreparedLayer:
         out, target = operands.read_out(out, read_requantize(requantize))
         return x, residual, out, x_type, residual_type, target or self._target
 
-    def _apply(self, x: Any, residual: Any, out: Any, requantize: Requantize) -> Result:
+    def _apply(self, x: Any, residual: Any, out: Any, requantize: Requantize = None) -> Result:
         x, residual, out, x_type, residual_type, target = self._read_call(x, residual, out, requantize)
         key = (x.shape, x_type, residual_type, target)
         is_hashable = x_type.axis is None and (residual_type is None or residual_type.axis is None)

@@ -10,6 +10,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _backends
+from .._backends.protocol import DeviceBuffer
 from .._core import layers
 from .._spec.activation import NO_ACTIVATION, Activation
 from .._spec.encoding import Encoding, has_integer_sums
@@ -26,6 +27,7 @@ from .quantization import encoded, read_requantize
 
 # The CPU's way for arrays of one floating-point type. Building a step would cost more than a small product.
 _try_matmul = layers.try_matmul
+_repeated: dict[Any, Any] = {}
 
 
 def matmul(
@@ -53,7 +55,9 @@ def matmul(
         result = _try_matmul(a, b, bias, None, fused, 1.0, 1.0, out)
         if result is not None:
             return result
-    return _product(a, b, bias, None, fused or NO_ACTIVATION, 1.0, 1.0, out, requantize, device, precision)
+    return _any_product(
+        a, b, None, out, bias, requantize, fused or NO_ACTIVATION, 1.0, 1.0, device, precision
+    )
 
 
 def with_shortcut(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -88,19 +92,32 @@ def gemm(
         if result is not None:
             return result
     alpha, beta = real(alpha, "alpha"), real(beta, "beta")
-    return _product(a, b, None, c, NO_ACTIVATION, alpha, beta, out, requantize, device, precision)
+    return _any_product(a, b, c, out, None, requantize, NO_ACTIVATION, alpha, beta, device, precision)
+
+
+def _any_product(
+    a: Any, b: Any, c: Any, out: Any, bias: Any, requantize: Requantize, *options: Any
+) -> Result:
+    """`options` are the last of `_product`'s arguments."""
+    if isinstance(a, DeviceBuffer) and bias is None and requantize is None and isinstance(options[-2], str):
+
+        def compute(a: Any, b: Any, c: Any, out: Any) -> Result:
+            return _product(a, b, c, out, None, None, *options)
+
+        return _backends.repeat(_repeated, (options, resolve(options[-1])), compute, a, b, c, out)
+    return _product(a, b, c, out, bias, requantize, *options)
 
 
 def _product(
     a: Any,
     b: Any,
-    bias: Any,
     c: Any,
+    out: Any,
+    bias: Any,
+    requantize: Requantize,
     activation: Activation,
     alpha: float,
     beta: float,
-    out: Any,
-    requantize: Requantize,
     device: str,
     precision: str,
 ) -> Result:
@@ -152,7 +169,7 @@ def _product(
     inputs = Tensor(a_type.dtype, a.shape), Tensor(b_type.dtype, b.shape), addend
     epilogue = Epilogue(result, bias, activation, c_type, alpha, beta)
     parameters: dict[str, Any] = {"a": a_type, "b": b_type, "epilogue": epilogue}
-    if backend.name == "cpu" and resolve(precision) == "fast":
+    if resolve(precision) == "fast":
         parameters["may_round"] = True
     step = Step("matmul", inputs, (Tensor(result.dtype, shape),), parameters)
     return encoded(backend.bind_matmul(step).run((a, b, c), out), result)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._backends import select
 from .._formats.files import format_of
 from .._graph.model import Model
 from .._graph.ports import Port
@@ -35,7 +36,8 @@ class Served:
         independence = prove_independence(network.graph)  # First, since making the model lowers the graph.
         if settings.max_batch == 1:
             independence = independence._replace(obstacle="--max-batch is 1")
-        model = Model(network, precision=settings.precision, threads=thread_count(settings.threads))
+        threads, backend = thread_count(settings.threads), select(settings.device)
+        model = Model(network, precision=settings.precision, threads=threads, backend=backend)
         self.batcher = Batcher(name, model, independence)
         self.metrics = metrics.models[name, self.version]
         self.runner = Runner(model, self.batcher, settings, self.metrics)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from .._loading import thread_count
-from .._spec.precision import algorithm_for
+from .._spec.precision import resolve_for_model
 
 TOKEN_VARIABLE = "UIF_NATIVE_TOKEN"
 MEBIBYTE = 1 << 20
@@ -23,6 +23,7 @@ BODIES_AT_ONCE = 8  # The large messages that are held add up to no more than so
 class Settings:
     """Each is the option of `uif-native serve` that has its name."""
 
+    device: str = "cpu"
     precision: str = "default"
     threads: int | None = None
     workers: int = 1
@@ -37,7 +38,7 @@ class Settings:
     token: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        algorithm_for(self.precision)
+        resolve_for_model(self.precision)
         thread_count(self.threads, "--threads")
         self._check("workers", 1, 1024, int)
         self._check("max_batch", 1, 1 << 20, int)

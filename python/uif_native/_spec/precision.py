@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 PRECISIONS = ("strict", "default", "fast")
+HALF = "float16"  # Only for a model, and only a GPU heeds it.
 VARIABLE = "UIF_NATIVE_PRECISION"
 
 
@@ -17,6 +18,10 @@ def resolve(precision: str) -> str:
     if name is None or name not in PRECISIONS:
         raise ValueError(f"{what} must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}")
     return name
+
+
+def resolve_for_model(precision: str) -> str:
+    return HALF if isinstance(precision, str) and precision.lower() == HALF else resolve(precision)
 
 
 def algorithm_for(precision: str, algorithm: str = "auto") -> str:

@@ -51,3 +51,4 @@ class Launch(NamedTuple):
     flops: float
     seconds: float
     joins_last: bool  # It runs in strips with the launch before.
+    device: str = "cpu"

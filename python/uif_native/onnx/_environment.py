@@ -11,11 +11,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .._backends import hip
 from .._core import runtime, version
 
 VERSION = "1.32.0"  # The release of ONNX Runtime whose interface this is. _stand_in states it too.
 PROVIDER = "CPUExecutionProvider"
+AMD_PROVIDERS = ("MIGraphXExecutionProvider", "ROCMExecutionProvider")  # Our HIP back end is both.
 # Applications check a provider's spelling against these.
+_AMD_VENDOR = 0x1002  # on the PCI bus
 _KNOWN_PROVIDERS = (
     "Tensorrt CUDA MIGraphX OpenVINO Dnnl VitisAI QNN Nnapi VSINPU Js CoreML Dml Rknpu WebNN WebGpu Xnnpack"
     " CANN Azure CPU"
@@ -68,7 +71,7 @@ def has_collective_ops() -> bool:
 
 
 def get_available_providers() -> list[str]:
-    return [PROVIDER]
+    return [*(AMD_PROVIDERS if hip.machine.usable_gpus() else ()), PROVIDER]
 
 
 def get_all_providers() -> list[str]:
@@ -116,7 +119,19 @@ class OrtEpDevice(NamedTuple):
 
 def get_ep_devices() -> list[OrtEpDevice]:
     cpu = OrtHardwareDevice(OrtHardwareDeviceType.CPU, "", 0, 0, {})
-    return [OrtEpDevice(PROVIDER, "uif-native", {"version": version}, {}, cpu)]
+    offers = [
+        (
+            name,
+            {"device_id": str(gpu.index)},
+            OrtHardwareDevice(OrtHardwareDeviceType.GPU, "AMD", _AMD_VENDOR, gpu.index, {}),
+        )
+        for name in AMD_PROVIDERS
+        for gpu in hip.machine.usable_gpus()
+    ]
+    return [
+        OrtEpDevice(name, "uif-native", {"version": version}, options, device)
+        for name, options, device in (*offers, (PROVIDER, {}, cpu))
+    ]
 
 
 def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:

@@ -19,7 +19,8 @@ _MOST_EVENTS = 1_000_000  # as in ONNX Runtime
 
 
 class Profile:
-    def __init__(self, prefix: str | os.PathLike[str]) -> None:
+    def __init__(self, prefix: str | os.PathLike[str], provider: str) -> None:
+        self._provider = provider
         stamp = datetime.datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")
         self.path = f"{os.fspath(prefix)}_{stamp}.json"
         self.start_time_ns = time.time_ns()
@@ -46,7 +47,7 @@ class Profile:
             parts = list(group)
             facts = {
                 "op_name": parts[0].operator,
-                "provider": PROVIDER,
+                "provider": PROVIDER if parts[0].device == "cpu" else self._provider,
                 "node_index": str(step),
                 "algorithm": "; ".join(dict.fromkeys(part.algorithm for part in parts)),
             }

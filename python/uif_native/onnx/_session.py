@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+from .._backends import select
 from .._core import runtime
 from .._formats.onnx.files import Source
 from .._graph import texts
@@ -45,7 +46,8 @@ class InferenceSession:
         path_or_bytes: The model's file, its bytes, or an `onnx.ModelProto`.
         sess_options: See `SessionOptions`.
         providers, provider_options: ONNX Runtime's list of preferences. If the first that is available
-            is one that only the real ONNX Runtime has, that runs the session. Any but the CPU gets a warning.
+            is one that only the real ONNX Runtime has, that runs the session, with a warning. ROCm's and
+            MIGraphX's mean our HIP back end.
         kwargs: These tune ONNX Runtime's own machinery, and affect only a session that goes to it.
 
     Raises:
@@ -58,7 +60,7 @@ class InferenceSession:
 
     __module__ = "uif_native.onnx"
     # What loading makes, and so what a pickle leaves out.
-    _LOADED = ("_model", "_real", "_description", "_profile", "_save_profile", "_real_options")
+    _LOADED = ("_model", "_real", "_description", "_profile", "_save_profile", "_real_options", "_choice")
 
     def __init__(
         self,
@@ -101,6 +103,7 @@ class InferenceSession:
             if self._hand_over(source, choice.theirs):
                 return choice
             choice = Choice(obstacle="the real ONNX Runtime lists it, but could not start it")
+        self._choice = choice
         try:
             self._load_natively(source, threads, given_options)
         except _errors.TRANSLATED as error:
@@ -128,13 +131,14 @@ class InferenceSession:
         if options.enable_profiling:
             from ._profile import Profile
 
-            self._profile = Profile(options.profile_file_prefix)
+            self._profile = Profile(options.profile_file_prefix, self._choice.provider)
         with stage("model_loading_uri" if self._model_path else "model_loading_array"), own_threads(threads):
             network, header = read_with(source, options)
         with stage("session_initialization"), own_threads(threads):
             if options.optimized_model_filepath:
                 save_simplified(network, header, source, options.optimized_model_filepath)
-            self._model = Model(network, threads=threads)
+            backend = select(self._choice.device)
+            self._model = Model(network, precision=self._choice.precision, threads=threads, backend=backend)
         self._description, self._is_refused = describe_header(header), False
         self._output_indices = {port.name: index for index, port in enumerate(self._model.outputs)}
         self._fixes_sizes = bool(options._added.sizes_by_name or options._added.sizes_by_denotation)
@@ -186,10 +190,12 @@ class InferenceSession:
         return own_copy(self._sess_options)
 
     def get_providers(self) -> list[str]:
-        return list(self._real.session.get_providers()) if self._real else [PROVIDER]
+        return list(self._real.session.get_providers()) if self._real else list(self.get_provider_options())
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return dict(self._real.session.get_provider_options()) if self._real else {PROVIDER: {}}
+        if self._real:
+            return dict(self._real.session.get_provider_options())
+        return {self._choice.provider: {"device_id": self._choice.device.partition(":")[2]}, PROVIDER: {}}
 
     # Applications read these too.
     _providers = property(get_providers)
@@ -200,7 +206,7 @@ class InferenceSession:
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
     ) -> None:
-        """Loads the model again if the real ONNX Runtime is to run it, or has run it so far."""
+        """Loads the model again unless it is to run as it has so far."""
         preferred = read_providers(providers, provider_options)
         if self._real and self._is_refused:
             self._real.set_providers(preferred)
@@ -209,8 +215,9 @@ class InferenceSession:
         choice, before = choose(preferred), vars(self).copy()
         self._preferred = preferred
         try:
-            if choice.theirs or self._real:
+            if choice.theirs or self._real or choice.placement != self._choice.placement:
                 choice = self._load(self._source, None, choice)
+            self._choice = choice
         except BaseException:
             vars(self).update(before)  # A session that cannot change stays as it was.
             raise

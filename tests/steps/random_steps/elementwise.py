@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from uif_native._spec.activation import Activation
+
 from ..support import scattered
 from .cases import FLOAT32, NUMBERS, TYPES, Case, any_array, fitting, maker, pick
 
@@ -20,7 +22,7 @@ def make_arithmetic(rng):
 @maker
 def make_activation(rng):
     x = any_array(rng, types=["f4"])
-    return Case([x], {"activation": {"kind": "clamp", "alpha": -9, "beta": 7}}, x.clip(-9, 7))
+    return Case([x], {"activation": Activation("clamp", -9, 7)}, x.clip(-9, 7))
 
 
 @maker

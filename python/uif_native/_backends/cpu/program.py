@@ -13,7 +13,7 @@ import numpy as np
 from ..._core import program as native
 from ..._spec.layer import Epilogue
 from ..._spec.steps import Block, Launch, Step, Tensor
-from ..._spec.types import Array, DType
+from ..._spec.types import INT64, Array, DType, Shape
 from .placement import concatenated, leaving
 
 _ANY_STRIDES = ("layer", "chain")  # Their bits do not depend on how their operands lie.
@@ -142,8 +142,6 @@ class NativeProgram:
     def __init__(self, block: Block) -> None:
         writer = _Writer()
         self._native, self._titles = writer.bind(block), writer.titles
-        # Takes a tuple of feeds, and the indices of the outputs to give or None. It gives None for feeds that
-        # need converting or explaining.
         self.try_run = functools.partial(native.run, self._native)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -155,11 +153,9 @@ class NativeProgram:
         return outputs
 
     def check(self, inputs: tuple[Array, ...], *, sizes_too: bool) -> None:
-        """Raises what a run on inputs of these shapes would, short of what depends on their values."""
         native.trace(self._native, inputs, "rehearse" if sizes_too else "rehearse for types")
 
     def trace(self, inputs: tuple[Array, ...], *, rehearse: bool) -> list[Launch]:
-        """What a run launches. A rehearsal reads only the shapes, unless a size depends on the values."""
         rows = native.trace(self._native, inputs, "rehearse") if rehearse else None
         if rows is None:
             rows = native.trace(self._native, inputs, "run") or []
@@ -168,15 +164,28 @@ class NativeProgram:
     def try_traced_run(
         self, launches: list[Launch], inputs: tuple[Any, ...], wanted: tuple[int, ...] | None
     ) -> list[Array] | None:
-        """As `try_run`, and adds what it launched to `launches`."""
         outputs, rows = native.run_traced(self._native, inputs, wanted)
         launches += self._launches(rows)
         return outputs
 
     def _launches(self, rows: Sequence[tuple[int, str, float, float, bool]]) -> list[Launch]:
-        return [Launch._make((step, *self._titles[step], *facts)) for step, *facts in rows]
+        return [Launch._make((step, *self._titles[step], *facts, "cpu")) for step, *facts in rows]
 
 
 def evaluate(step: Step) -> list[Array]:
     """Runs a step whose inputs are all constants. A result may be a read-only view of one of them."""
     return native.evaluate(_Writer().bind(Block((), [step], step.outputs)))
+
+
+def stand_in(shape: Shape, dtype: DType) -> Array:
+    """Zeros that take no memory."""
+    return np.ndarray(shape, dtype, bytes(8), strides=(0,) * len(shape))
+
+
+def measure(step: Step) -> list[Shape]:
+    """The shapes of its results, if each input is a constant or has fixed sizes. A misfit raises."""
+    feeds = [x for x in step.inputs if x is not None and x.constant is None]
+    sizes = [Step("shape", [x], [Tensor(INT64, None)], {"start": 0}) for x in step.outputs]
+    bound = _Writer().bind(Block(feeds, [step, *sizes], [each.outputs[0] for each in sizes]))
+    shapes = native.rehearse(bound, tuple(stand_in(x.shape or (), x.dtype) for x in feeds))
+    return [tuple(shape.tolist()) for shape in shapes]

@@ -1,9 +1,14 @@
-"""Finds and calls libamdhip64. tests/hip holds each signature, constant and offset here to its headers."""
+"""Finds and calls libamdhip64. tests/gpu holds each signature, constant and offset here to its headers."""
 
 import ctypes
+import glob
 import os
+import re
 from ctypes import POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from typing import NamedTuple
+
+from ..gpu.device import Properties, check_process
+from ..gpu.errors import DeviceError, DeviceMemoryError
 
 LIBRARY_VARIABLE = "UIF_NATIVE_HIP_LIBRARY"
 SONAMES = ("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "libamdhip64.so")
@@ -60,21 +65,12 @@ PROPERTY_LAYOUTS = {
 }
 
 
-class DeviceError(RuntimeError):
-    """A GPU is missing or unusable, or a call to it failed. The CPU is not affected."""
-
-    __module__ = "uif_native"
-
-
-class DeviceMemoryError(DeviceError, MemoryError):
-    """The GPU has no room for an array."""
-
-
-class Properties(NamedTuple):
-    model: str
-    architecture: str
-    memory_bytes: int
-    compute_units: int
+def _rocm_folders() -> list[str]:
+    """Newer releases install side by side, as core-X.Y. The newest comes first."""
+    root = os.environ.get("ROCM_PATH") or "/opt/rocm"
+    releases = glob.glob("core*", root_dir=root)
+    releases.sort(key=lambda name: [int(number) for number in re.findall("[0-9]+", name)], reverse=True)
+    return [os.path.join(root, release, "lib") for release in ("", *releases)]
 
 
 def _open_library() -> tuple[str, ctypes.CDLL]:
@@ -86,7 +82,7 @@ def _open_library() -> tuple[str, ctypes.CDLL]:
             raise DeviceError(f"{LIBRARY_VARIABLE}={chosen!r} cannot be loaded: {error}") from None
     # A runtime that is already in the process, such as PyTorch's own, comes first: two cannot share memory.
     attempts = [(name, os.RTLD_NOLOAD) for name in SONAMES]
-    for folder in ("", os.path.join(os.environ.get("ROCM_PATH") or "/opt/rocm", "lib")):
+    for folder in ("", *_rocm_folders()):
         attempts += [(os.path.join(folder, name), os.RTLD_LOCAL) for name in SONAMES]
     damaged = ""
     for name, mode in attempts:
@@ -125,16 +121,8 @@ class Runtime:
         if known and major not in MAJOR_VERSIONS:
             raise DeviceError(f"{self.library} is HIP {self.version}; uif-native needs HIP 5, 6 or 7")
 
-    @property
-    def forked(self) -> bool:
-        return os.getpid() != self._process
-
     def check_process(self) -> None:
-        if self.forked:
-            raise DeviceError(
-                "the GPU cannot be used after fork, because the parent process had loaded the HIP runtime; "
-                'start workers with the "spawn" method, or use device="cpu" in them'
-            )
+        check_process(self._process, "HIP")
 
     def status(self, function: str, *arguments: object) -> int:
         """Calls a function and returns its hipError_t."""

@@ -149,10 +149,10 @@ def _cpu_rows(seconds: float, precision: str, show: Callable[[str], None]) -> It
         show(f"OPENBLAS_CORETYPE={forced} may keep NumPy from its best kernels: unset it for a fair race.")
 
 
-def _gpu_rows(seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
+def _gpu_rows(asked: str, seconds: float, show: Callable[[str], None]) -> Iterator[dict[str, Any]]:
     gpu_bench.load_peer_first()
     headings = ["    type", "uif-native", "  PyTorch"]
-    for device in uif.devices()[1:]:
+    for device in gpu_bench.devices(asked):
         show("\n" + _row(f"GFLOP/s on {device}", headings, headings))
         for row in gpu_bench.measure(device, seconds=seconds):
             show(_row(row["workload"], [row["dtype"], row["gflops"], row["torch_gflops"] or "-"], headings))
@@ -190,13 +190,13 @@ def main(args: argparse.Namespace) -> int:
         return model.main(args)
     precision = resolve(args.precision)
     try:
-        cpu, gpu = list(_cpu_rows(args.seconds, precision, show)), list(_gpu_rows(args.seconds / 3, show))
+        cpu, gpu = (
+            list(_cpu_rows(args.seconds, precision, show)),
+            list(_gpu_rows(args.device, args.seconds / 3, show)),
+        )
     except ArithmeticError as error:
         print(f"error: {error}; please report this with the output of `uif-native cpuinfo`", file=sys.stderr)
         return 1
-    except uif.DeviceError as error:
-        print(f"uif-native: {error}", file=sys.stderr)
-        return 2
     if args.json:
         settings = {"variant": uif.variant(), "threads": uif.get_num_threads(), "precision": precision}
         print(json.dumps({**settings, "cpu": cpu, "gpu": gpu}, indent=2))

@@ -16,6 +16,7 @@ from ..run.results import as_arrays
 
 # Each is relative to an output's largest value.
 FLOAT32_TOLERANCE = 1e-3
+_ROUGH_PRECISIONS = ("fast", "float16")
 ROUGH_TOLERANCE = 2e-2  # With 16-bit floats, or the fast precision.
 QUANTIZED_TOLERANCE = 0.1  # One value that rounds the other way changes every layer after it.
 NEGLIGIBLE = 1e-6  # Absolute. Runtimes' sigmoids differ so much, and an output may be all near zero.
@@ -60,7 +61,7 @@ def standard_for(path: Path, precision: str) -> Standard:
 
         if any(x.is_quantized for subgraph in read_file(path).subgraphs for x in subgraph.tensors):
             return Standard(QUANTIZED_TOLERANCE)
-    return Standard(ROUGH_TOLERANCE if precision == "fast" else FLOAT32_TOLERANCE)
+    return Standard(ROUGH_TOLERANCE if precision in _ROUGH_PRECISIONS else FLOAT32_TOLERANCE)
 
 
 def _standard_for_onnx(path: Path, precision: str) -> Standard:
@@ -77,7 +78,7 @@ def _standard_for_onnx(path: Path, precision: str) -> Standard:
         field.i for node in nodes for field in node.attribute if (node.op_type, field.name) == ("Cast", "to")
     }
     types |= {tensor.data_type for tensor in model.graph.initializer}
-    is_rough = precision == "fast" or types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+    is_rough = precision in _ROUGH_PRECISIONS or types & {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
     is_quantized = any(node.op_type.startswith(_QUANTIZING) for node in nodes)
     tolerance = QUANTIZED_TOLERANCE if is_quantized else ROUGH_TOLERANCE if is_rough else FLOAT32_TOLERANCE
     return Standard(tolerance, frozenset(random))

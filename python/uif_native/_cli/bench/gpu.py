@@ -13,7 +13,7 @@ import numpy as np
 import uif_native as uif
 
 from ..._backends import select
-from ..._backends.hip.backend import HipBackend
+from ..._backends.gpu.backend import GpuBackend
 
 MATRIX_SIZE = 4096
 IMAGES = (32, 56, 56, 128)  # channels-last, through as many 3x3 filters as there are channels
@@ -31,6 +31,12 @@ def load_peer_first() -> None:
     """Call before HIP is loaded. PyTorch brings its own runtime, and could otherwise be bound to ours."""
     if os.path.exists(_DRIVER):
         _optional("torch")
+
+
+def devices(asked: str) -> tuple[str, ...]:
+    """The one that is asked for, or else every usable GPU."""
+    chosen = select(asked).name
+    return uif.devices()[1:] if chosen == "cpu" else (chosen,)
 
 
 def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget: float) -> float:
@@ -52,10 +58,11 @@ def _best_seconds(call: Callable[[], object], wait: Callable[[], object], budget
 def measure(device: str, seconds: float = 3.0) -> Iterator[dict[str, Any]]:
     """One row for each workload and type."""
     backend, torch, ml_dtypes = select(device), _optional("torch"), _optional("ml_dtypes")
-    if not isinstance(backend, HipBackend):
+    if not isinstance(backend, GpuBackend):
         return
     gpu = backend.gpu
-    has_peer = torch is not None and torch.version.hip is not None and torch.cuda.is_available()
+    has_rocm = torch is not None and torch.version.hip is not None and torch.cuda.is_available()
+    has_peer = has_rocm and gpu.FAMILY == "hip"
     dtypes = [
         np.dtype(kind) for kind in ("float32", "float16", ml_dtypes and ml_dtypes.bfloat16, "int8") if kind
     ]

@@ -17,7 +17,7 @@ import uif_native as uif
 
 from ..._extras import require
 from ..._formats.files import format_of
-from ..._spec.precision import resolve
+from ..._spec.precision import resolve_for_model
 from ..._turns import rounds_within, take_turn, wait_for_idle_threads
 from ..._zoo import resolved
 from ..progress import progress
@@ -64,7 +64,7 @@ def _race(args: argparse.Namespace, precision: str) -> dict[str, Any]:
         require(kind, extra=kind)
     import_module(f"uif_native._formats.{kind}.reader")
     start, threads = time.perf_counter(), uif.get_num_threads()
-    model = uif.load(path, precision=precision)
+    model = uif.load(path, device=args.device, precision=precision)
     load_seconds = time.perf_counter() - start
     run, *more = samples or read_runs(model.inputs, args)
     if more:
@@ -106,6 +106,7 @@ def _race(args: argparse.Namespace, precision: str) -> dict[str, Any]:
     times = [x.seconds for x in entries if x.seconds and x.status != DIFFERS]
     return {
         "model": str(args.model),
+        "device": model._device,
         "variant": uif.variant(),
         "threads": threads,
         "precision": precision,
@@ -163,7 +164,7 @@ def _conclusion(report: Mapping[str, Any], peers: Sequence[Entry]) -> Iterator[s
 
 def main(args: argparse.Namespace) -> int:
     try:
-        report = _race(args, resolve(args.precision))
+        report = _race(args, resolve_for_model(args.precision))
     finally:
         progress("")
     peers = [Entry(**fields) for fields in report["peers"]]
@@ -172,6 +173,8 @@ def main(args: argparse.Namespace) -> int:
     else:
         threads = f"{report['threads']} thread{'s' * (report['threads'] > 1)}"
         print(f"{args.model} on {threads}; variant {report['variant']}; precision {report['precision']}")
+        if report["device"] != "cpu":
+            print(f"  {OURS} runs on {report['device']}, and the others on the CPU")
         for port in report["inputs"]:
             print(f"  {port['name']}: {', '.join(filter(None, [port['file'], port['preprocessing']]))}")
         print("", *_table(report, peers), "", *_conclusion(report, peers), sep="\n")

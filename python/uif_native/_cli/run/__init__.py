@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import uif_native as uif
 
 from ..._feeds.images import DEFAULTS, LONGEST_SIDE
-from ..._spec.precision import resolve
-from ..options import add_precision
+from ..._spec.precision import resolve_for_model
+from ..options import add_device_and_precision
 from ..outputs import write_file
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def add_model_arguments(parser: argparse.ArgumentParser, **model_options: Any) -
         help="treat inputs and outputs as that model does, for a file made from it",
     )
     add("--length", type=whole, default=128, metavar="N", help="of random sequences (default: 128)")
-    add_precision(parser)
+    add_device_and_precision(parser)
     add("--threads", type=whole, metavar="N", help="default: one for each usable core")
     add_image_arguments(parser)
 
@@ -180,12 +180,12 @@ def main(args: argparse.Namespace) -> int:
     from .answers import Answers, format_answer
     from .samples import read_samples
 
-    precision = resolve(args.precision)
+    precision = resolve_for_model(args.precision)
     if args.threads:
         uif.set_num_threads(args.threads)
     samples, labels = read_samples(args), _labels_for(args)
     answers = samples and Answers(samples, labels, args)
-    model = uif.load(args.model, precision=precision)
+    model = uif.load(args.model, device=args.device, precision=precision)
     runs = [samples.first] if samples else feeds.read_runs(model.inputs, args)
     if answers:
         described = answers.compute(model)
@@ -202,6 +202,7 @@ def main(args: argparse.Namespace) -> int:
         ]
     report: dict[str, Any] = {
         "model": str(args.model),
+        "device": model._device,
         "variant": uif.variant(),
         "threads": uif.get_num_threads(),
         "precision": precision,
@@ -222,7 +223,9 @@ def main(args: argparse.Namespace) -> int:
     print("\n\n".join(map(format_answer if answers else results.format_run, described)))
     if "profile" in report:
         print(f"\n{profile.table(report['profile'])}")
-        print(f"Medians of {args.repeats} runs; variant {report['variant']}; threads: {report['threads']}.")
+        settings = f"variant {report['variant']}; threads: {report['threads']}"
+        where = "" if report["device"] == "cpu" else f" on {report['device']}, waiting for each step"
+        print(f"Medians of {args.repeats} runs{where}; {settings}.")
     for path in filter(None, (*saved, args.trace)):
         print(f"Saved {path}")
     return 0

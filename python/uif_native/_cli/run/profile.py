@@ -17,6 +17,7 @@ def rows(launches: Sequence[Launch]) -> list[Row]:
             "name": launch.name,
             "operator": launch.operator,
             "algorithm": launch.algorithm,
+            "device": launch.device,
             "milliseconds": launch.seconds * 1e3,
             "gflops": launch.flops / launch.seconds / 1e9 if launch.flops and launch.seconds else None,
         }
@@ -26,7 +27,7 @@ def rows(launches: Sequence[Launch]) -> list[Row]:
 
 def table(profile: Sequence[Row]) -> str:
     total = sum(row["milliseconds"] for row in profile)
-    cells = [("ms", "share", "GFLOP/s", "operator", "algorithm", "layer")]
+    cells: list[tuple[str, ...]] = [("ms", "share", "GFLOP/s", "operator", "algorithm", "device", "layer")]
     for row in profile:
         time, speed = row["milliseconds"], "" if row["gflops"] is None else f"{row['gflops']:.1f}"
         cells.append(
@@ -36,10 +37,13 @@ def table(profile: Sequence[Row]) -> str:
                 speed,
                 row["operator"],
                 row["algorithm"],
+                row["device"],
                 row["name"],
             )
         )
-    cells.append((f"{total:.3f}", "", "", "total", "", ""))
+    cells.append((f"{total:.3f}", "", "", "total", "", "", ""))
+    if all(row["device"] == "cpu" for row in profile):
+        cells = [(*line[:-2], line[-1]) for line in cells]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     formats = [f"{'>' if index < 3 else '<'}{width}" for index, width in enumerate(widths)]
     return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in cells)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._backends.cpu import BACKEND as CPU
 from ..._backends.protocol import Backend, Packed
 from ..._spec.encoding import Encoding
 from ..._spec.layer import Epilogue, Layer
 from ..._spec.steps import Block, Step
-from ..._spec.types import FLOAT32, is_8bit
+from ..._spec.types import FLOAT16, FLOAT32, is_8bit
 from ..graph import Graph, Node, Value
 from ..sizes import product
 from .recurrent import WEIGHT_INPUTS, recurrent_layers
@@ -20,42 +21,42 @@ _FEW_ROWS = 4  # So many read 8-bit weights as they are. For more, each call wou
 
 
 class StepWriter:
-    def __init__(self, backend: Backend, precision: str, inputs: Sequence[Value]) -> None:
+    def __init__(self, precision: str, inputs: Sequence[Value], keeps_halves: bool) -> None:
         """`precision` is the one in force, whatever the environment says."""
         self._batches = {x.shape[0] for x in inputs if x.shape}
-        self._backend, self._may_round = backend, precision == "fast"
+        self._may_round, self._keeps_halves = precision == "fast", keeps_halves
         self._algorithm = "direct" if precision == "strict" else "auto"
         self._packed: dict[Hashable, Packed] = {}
 
-    def block(self, graph: Graph) -> Block:
-        steps = [self._step(node) for node in graph.nodes]
+    def block(self, graph: Graph, backend: Backend) -> Block:
+        steps = [self._step(node, backend) for node in graph.nodes]
         graph.nodes = []
         return Block(graph.inputs, steps, graph.outputs)
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: Node, backend: Backend) -> Step:
         parameters, title = node.parameters, node.op
         if node.kind == "layer":
             parameters, title = dict(parameters), _title(node, parameters["epilogue"])
-            layer = parameters.pop("layer")
-            keeps_bytes = is_8bit(parameters["input"].dtype) or self._waits_for_memory(layer, node.operand(0))
-            parameters["weights"] = self._pack(layer, keeps_bytes)
+            layer = parameters["weights"] = parameters.pop("layer")
+            if backend is not CPU and not backend.supports(
+                Step("layer", node.inputs, node.outputs, parameters)
+            ):
+                backend = CPU
+            waits = backend is CPU and self._waits_for_memory(layer, node.operand(0))
+            parameters["weights"] = self._pack(layer, backend, waits or is_8bit(parameters["input"].dtype))
         elif node.kind == "convolution":
             parameters = {**parameters, "direct": self._algorithm == "direct"}
         elif node.kind in ("attention", "softmax_product") and self._may_round:
             parameters = {**parameters, "may_round": True}
         elif node.kind == "recurrent" and (layers := recurrent_layers(node)):
-            parameters = {**parameters, "weights": [self._pack(layer, keeps_bytes=True) for layer in layers]}
+            parameters = {**parameters, "weights": [self._pack(x, CPU, keeps_bytes=True) for x in layers]}
             node.inputs = [None if place in WEIGHT_INPUTS else x for place, x in enumerate(node.inputs)]
         elif node.subgraphs():
-            parameters = {key: self.block(x) if type(x) is Graph else x for key, x in parameters.items()}
+            parameters = {key: self.block(x, CPU) if type(x) is Graph else x for key, x in parameters.items()}
         inputs = node.step_inputs()
         for value in filter(None, inputs):
             _lay_out(value)
         step = Step(node.kind, inputs, node.outputs, parameters, node.name, title)
-        if not self._backend.supports(step):
-            raise ValueError(
-                f"{node.op} node {node.name!r} cannot run on {self._backend.name}: use device='cpu'"
-            )
         for value in node.outputs:
             value.producer = None  # And so the node goes, with its plain weights.
         node.parameters = node.attributes = {}
@@ -69,12 +70,13 @@ class StepWriter:
         rows = product(leading[1:] if leading and leading[0] in self._batches else leading)
         return isinstance(rows, int) and rows <= _FEW_ROWS and not np.any(layer.encoding.zero_point)
 
-    def _pack(self, layer: Layer, keeps_bytes: bool) -> Packed:
+    def _pack(self, layer: Layer, backend: Backend, keeps_bytes: bool) -> Packed:
         weights, encoding, geometry = layer.weights, layer.encoding, layer.geometry
         # All of the weights exist at once before the first is packed, so no address stands for two of them.
         memory = weights.__array_interface__["data"][0], weights.shape, weights.strides, weights.dtype
         scales: Any = encoding.quantized and (encoding.scale.tobytes(), encoding.zero_point.tobytes())
         key = (
+            backend.name,
             memory,
             scales,
             keeps_bytes and encoding.quantized,
@@ -87,8 +89,19 @@ class StepWriter:
                 with np.errstate(all="ignore"):
                     layer = Layer(geometry, steps * encoding.scale.reshape(spread), Encoding(FLOAT32))
             layer = layer._replace(algorithm=self._algorithm, may_round=self._may_round)
-            self._packed[key] = self._backend.pack(layer)
+            if self._keeps_halves and backend is not CPU:
+                layer = _in_halves(layer)
+            self._packed[key] = backend.pack(layer)
         return self._packed[key]
+
+
+def _in_halves(layer: Layer) -> Layer:
+    """Folding a normalisation into weights may have made them too large for float16."""
+    if layer.encoding.dtype != FLOAT32 or not np.abs(layer.weights).max(initial=0) <= np.finfo(FLOAT16).max:
+        return layer
+    with np.errstate(under="ignore"):
+        weights = layer.weights.astype(FLOAT16)
+    return layer._replace(weights=weights, encoding=Encoding(FLOAT16), may_round=layer.algorithm == "auto")
 
 
 def _lay_out(value: Value) -> None:
