@@ -22,14 +22,14 @@ class Setting(NamedTuple):
 
 def candidates() -> Iterator[Setting]:
     """Register tiles and vector widths for CPUs and for GPUs, in the terms of CLBlast's own tuner."""
-    for width, (vectors, columns), (across, down) in itertools.product(
-        (4, 8, 16), ((1, 8), (2, 4), (2, 8), (4, 4)), ((1, 1), (1, 8), (8, 8))
-    ):
-        sizes = {"MWG": width * vectors * across, "NWG": columns * down, "KWG": 32, "KWI": 2}
+    # A runtime for CPUs vectorises either a work-item's own vectors, or across a row of scalar work-items.
+    vectors = itertools.product((8, 16), ((1, 8), (2, 8), (4, 4)), ((1, 1), (1, 8), (4, 4)))
+    scalars = itertools.product((1,), ((2, 8), (4, 4)), ((16, 1), (16, 4), (32, 4)))
+    for width, (count, columns), (across, down) in (*vectors, *scalars):
+        sizes = {"MWG": width * count * across, "NWG": columns * down, "KWG": 32, "KWI": 2}
         groups = {"MDIMA": across, "MDIMC": across, "NDIMB": down, "NDIMC": down, "VWM": width, "VWN": 4}
-        if sizes["MWG"] <= 128:
-            rest = {"GEMMK": 0, "KREG": 1, "SA": 0, "SB": 0, "STRM": 0, "STRN": 0}
-            yield Setting("Xgemm", sizes | groups | rest)
+        rest = {"GEMMK": 0, "KREG": 1, "SA": 0, "SB": 0, "STRM": int(width == 1), "STRN": 0}
+        yield Setting("Xgemm", sizes | groups | rest)
     for size, threads, width in (
         (8, 1, 8),
         (16, 1, 8),

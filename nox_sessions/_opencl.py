@@ -13,7 +13,9 @@ from ._tools import HOST, ROOT, environment, require
 PYOPENCL = "pyopencl==2026.1.4"
 INTEL = ["intel-opencl-rt==2026.2.0", "intel-cmplr-lib-rt==2026.2.0"]
 TESTS = ROOT / "tests/gpu"
-QUICK_TESTS = "proof_opencl or need_no_step or (in_float16 and asked) or (test_products and float32)"
+QUICK_TESTS = (
+    "proof_opencl or need_no_step or (in_float16 and asked) or (test_products and float32) or right_hand"
+)
 
 
 def _debian_pocl(session: nox.Session) -> str:
@@ -48,8 +50,9 @@ def prove(session: nox.Session, is_quick: bool) -> None:
     tests = [*sorted(TESTS.glob("test_*.py")), TESTS / "proof_opencl.py"]
     chosen = ["-k", f"({QUICK_TESTS}) and not same_bits" if is_quick else "not test_hip"]
     runtimes = [_debian_pocl(session), *([_intel(session)] if HOST == "x86_64" else [])]
-    for library in runtimes:
-        run_on(session, library, "", *pytest, *tests, *chosen)
+    # Left to itself, Intel's runtime would take subgroups for none of these small products.
+    for library, path in zip(runtimes, ("", "subgroups"), strict=False):
+        run_on(session, library, path, *pytest, *tests, *chosen)
         run_on(session, library, "", "-m", "benchmarks.opencl", "--quick", "--seconds", "0.1")
     if not is_quick:
         full_size = TESTS / "proof_full_size.py"

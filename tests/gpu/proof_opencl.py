@@ -1,7 +1,6 @@
 """What is particular to OpenCL, on the runtime that OCL_ICD_VENDORS names. `nox -s opencl` tries several."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -152,17 +151,14 @@ def test_every_tile_gives_the_same_bits(monkeypatch):
     assert len(results) >= 3
 
 
-def test_subgroups_and_half_arithmetic_are_used_where_they_are_offered():
-    features, (source, inputs) = select(DEVICE).gpu.features, narrow("resnet")
-    extensions = device.all_devices()[0].extensions.split()
-    has_subgroups = "cl_intel_subgroups" in extensions and not features.emulates_subgroups
+def test_a_gpu_uses_subgroups_and_half_arithmetic_where_they_are_offered(restart):
+    restart(is_gpu=True)
+    (source, inputs), extensions = narrow("resnet"), device.all_devices()[0].extensions.split()
     for precision in ("default", "float16"):
         plan = uif.load(source, device=DEVICE, precision=precision).plan(*inputs(1, 17))
         details = {step.algorithm for step in plan if "gemm" in step.algorithm}
         assert {"half" in x for x in details} == {precision == "float16" and "cl_khr_fp16" in extensions}
-        assert {"subgroups" in x for x in details} == {
-            os.environ.get(tuning.VARIABLE, "") == "subgroups" or has_subgroups
-        }
+        assert {"subgroups" in x for x in details} == {"cl_intel_subgroups" in extensions}
 
 
 def test_half_arithmetic_overflows_only_where_the_sum_does():

@@ -75,8 +75,10 @@ uif.matmul(normal(2, 3), normal(3, 5), device="opencl")
 def intel_kernels(types):
     tiles = tuning.candidates(INTEL_GPU)
     yield from (tile.product(*each) for each in types for tile in tiles)
-    yield from (tuning.depthwise_tile(INTEL_GPU, 256).depthwise(name) for name in dict(types))
-    yield from (Kernel(name, 256) for name in sources.NAMES if name not in ("product", "depthwise"))
+    for name in dict(types):
+        families = ["depthwise"] + ["dot"] * (name != "int8")
+        yield from (tuning.untuned_kernel(INTEL_GPU, 256, family, name) for family in families)
+    yield from (Kernel(name, 256) for name in ("elementwise", "gather_elements", "pool", "by_rows"))
 
 
 def compiled(folder, gpu, kernel):

@@ -199,6 +199,14 @@ def test_batches_vectors_and_empty_products(gpu, random, monkeypatch, a_shape, b
     assert_exact(result.numpy(), 0.5 * expected - 2 * c, a.dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 37, 70), (7, 16, 3), (5, 3, 9), (65, 20, 5)])
+def test_a_transposed_right_hand_factor(gpu, random, dtype, rows, depth, columns):
+    a, b = draw(random, (2, rows, depth), dtype), draw(random, (2, columns, depth), dtype).swapaxes(1, 2)
+    bias = draw(random, (columns,), dtype)
+    assert_exact(uif.matmul(a, b, bias=bias, device=gpu), wide(a) @ wide(b) + wide(bias), a.dtype)
+
+
 def test_offsets_past_32_bits(double, gpu, random):
     """The double's kernels can read host memory, and this is committed only where it is touched."""
     region = mmap.mmap(-1, 2**32 + 2**20, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)

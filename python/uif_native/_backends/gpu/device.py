@@ -43,7 +43,7 @@ class Pointer(NamedTuple):
 class Product(NamedTuple):
     """All that the choice of a product's kernel may depend on."""
 
-    family: str  # "gemm", "conv" or "depthwise"
+    family: str  # "gemm", "conv", "depthwise", or "dot" if the right-hand factor is not in blocks
     type_name: str  # of the factors; "int8" stands for either sign
     batch: int
     rows: int

@@ -4,12 +4,21 @@ import math
 
 import numpy as np
 
+from ..._spec.types import is_8bit
 from . import launch
 from .arguments import Window
 from .array import DeviceArray
 from .launch import Axis, Operand
 from .operation import Operation
 from .weights import readable
+
+_MOST_DOT_ROWS = 64  # For more, it pays to lay the right-hand factor out in blocks first.
+
+
+def _suits_dot(left: DeviceArray, filters: DeviceArray) -> bool:
+    runs_along_depth = left._steps[-1] == filters._steps[-1] == 1 and filters._steps[-2] != 1
+    has_few_rows = left.size <= _MOST_DOT_ROWS * math.prod(filters.shape[:-2]) * filters.shape[-1]
+    return left._gpu.BLOCK > 1 and runs_along_depth and has_few_rows and not is_8bit(left.dtype)
 
 
 def multiply(operation: Operation) -> None:
@@ -26,7 +35,9 @@ def multiply(operation: Operation) -> None:
     filters = (
         operation.weights.transpose(*range(len(b) - 2), -1, -2) if has_columns else operation.weights[None]
     )
-    filters, depth_step = readable(filters, filters.ndim - 2, filters.ndim - 1)
+    family, depth_step = "dot" if _suits_dot(left, filters) else "gemm", 1
+    if family == "gemm":
+        filters, depth_step = readable(filters, filters.ndim - 2, filters.ndim - 1)
     right = filters._broadcast((*batch, columns, depth))
     result = as_matrices(operation.result)
     residual = None if operation.residual is None else as_matrices(operation.residual)
@@ -42,6 +53,6 @@ def multiply(operation: Operation) -> None:
         Operand(result, [row_axis.steps[2]], result._steps[-1]),
         Operand(residual, [row_axis.steps[3]], residual_steps[-1]),
     )
-    product = operation.product("gemm", math.prod(axis.size for axis in axes), row_axis.size, columns, depth)
+    product = operation.product(family, math.prod(axis.size for axis in axes), row_axis.size, columns, depth)
     window = Window.pointwise(product.rows, depth)
     launch.multiply(operation.gpu, product, axes, [product.rows], operands, operation.epilogue, window)

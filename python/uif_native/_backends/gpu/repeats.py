@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import operator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .array import DeviceArray
-from .device import Call, Memory, PlannedMemory, Pointer, recording
+from .device import Bound, Call, Memory, PlannedMemory, Pointer, recording
 
 _MOST_REMEMBERED = 256
 
@@ -32,24 +33,24 @@ class _Template:
         used = [x.memory for call in self._calls for x in call.arguments if isinstance(x, Pointer)]
         planned = {x for x in (*used, self._result._memory) if isinstance(x, PlannedMemory)}
         self._fresh = planned.difference(self._given)
-        self._places = [
-            [
-                (place, x)
-                for place, x in enumerate(call.arguments)
-                if isinstance(x, Pointer) and x.memory in planned
+        self._last: tuple[list[Any], list[Bound]] = [], []  # The handles of the last run, and its calls.
+
+    def _on(self, real: Mapping[Memory | None, Memory]) -> Iterator[Call]:
+        for call in self._calls:
+            arguments = [
+                Pointer(real[x.memory], x.offset) if isinstance(x, Pointer) and x.memory in real else x
+                for x in call.arguments
             ]
-            for call in self._calls
-        ]
+            yield call._replace(arguments=arguments)
 
     def run(self, arrays: Sequence[DeviceArray], out: DeviceArray | None) -> DeviceArray:
-        gpu, bound = self._result._gpu, []
+        gpu = self._result._gpu
         real: dict[Memory | None, Memory] = {x: gpu.allocate_now(x.size) for x in self._fresh}
         real.update(zip(self._given, [x._memory for x in arrays], strict=True))
-        for (kernel, groups, given), places in zip(self._calls, self._places, strict=True):
-            arguments = list(given)
-            for place, (memory, offset) in places:
-                arguments[place] = Pointer(real[memory], offset)
-            bound.append(gpu.bind(Call(kernel, groups, arguments)))
+        handles, (last_handles, bound) = [memory.handle for memory in real.values()], self._last
+        if not (bound and all(map(operator.is_, handles, last_handles))):
+            bound = list(map(gpu.bind, self._on(real)))
+            self._last = handles, bound
         gpu.play(bound)
         return _moved(self._result, real[self._result._memory]) if out is None else out
 
@@ -57,9 +58,7 @@ class _Template:
 def repeat(seen: dict[Hashable, Any], options: Hashable, compute: Callable[..., Any], *operands: Any) -> Any:
     """`compute(*operands)`, whose last is `out`. Whatever else may change it is among the `options`."""
     arrays, out = [x for x in operands if x is not None], operands[-1]
-    if any(type(x) is not DeviceArray for x in arrays) or (
-        out is not None and any(map(out._overlaps, arrays[:-1]))
-    ):
+    if set(map(type, arrays)) != {DeviceArray} or (out is not None and any(map(out._overlaps, arrays[:-1]))):
         return compute(*operands)
     key = options, *(None if x is None else _form(x) for x in operands)
     template = seen.get(key)

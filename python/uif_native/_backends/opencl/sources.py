@@ -12,12 +12,12 @@ _OWN, _SHARED = Path(__file__).parent / "kernels", Path(__file__).parents[1] / "
 _FILES = {
     "product": (_OWN / "blocks.h", _OWN / "product.h"),
     "depthwise": (_OWN / "blocks.h", _OWN / "depthwise.h"),
+    "dot_products": (_OWN / "blocks.h", _OWN / "dot.h"),
     "elementwise": (_SHARED / "elementwise.h",),
     "gather_elements": (_SHARED / "gather.h",),
     "pool": (_SHARED / "pool.h",),
     "by_rows": (_SHARED / "rows.h",),
 }
-NAMES = tuple(_FILES)
 LANES = 16  # of a subgroup
 
 
@@ -57,3 +57,7 @@ class Tile(NamedTuple):
     def depthwise(self, type_name: str) -> Kernel:
         tile = self.teams // self.blocks, self.blocks * self.width
         return Kernel("depthwise", self.teams, tile, True, self._options(type_name, False))
+
+    def dot_products(self, type_name: str) -> Kernel:
+        tile = self.rows, self.teams * self.blocks
+        return Kernel("dot_products", self.teams, tile, True, self._options(type_name, False))

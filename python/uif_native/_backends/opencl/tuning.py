@@ -16,8 +16,11 @@ from .cache import Cache
 from .sources import LANES, Tile, source
 
 VARIABLE = "UIF_NATIVE_OPENCL_PATH"
-_FEWEST_TUNED = 1 << 21  # multiply-adds. Below that, a launch takes longer than its work.
+_FEWEST_TUNED = (
+    1 << 21
+)  # multiply-adds, with a tile's idle rows. Below that, a launch takes longer than its work.
 _TRIAL_SECONDS = 0.004
+_MOST_TRIAL_RESULTS = 1 << 22
 _LARGEST_TRIAL = Product("gemm", "", 1, 1 << 14, 1 << 10, 1 << 10)
 
 
@@ -43,14 +46,17 @@ def candidates(features: Features, path: str = "") -> list[Tile]:
         plain = [Tile(rows, blocks, features.vector_width, False, 16) for rows, blocks in shapes]
     if path == "subgroups":
         return laned
-    return (
-        plain if path == "plain" or not features.subgroups or features.emulates_subgroups else laned + plain
-    )
+    if path == "plain" or not features.subgroups or features.emulates_subgroups:
+        return plain
+    return laned + plain if features.is_gpu else plain + laned
 
 
-def depthwise_tile(features: Features, most_items: int) -> Tile:
-    """It is bound by memory, so there is little to tune."""
-    return Tile(1, min(2, most_items), max(features.vector_width, 8), False, min(64, most_items))
+def untuned_kernel(features: Features, most_items: int, family: str, type_name: str) -> Kernel:
+    """These two families are bound by memory, so there is little to tune."""
+    if family == "dot":
+        return Tile(4, 4, features.vector_width, False, min(16, most_items)).dot_products(type_name)
+    width = max(features.vector_width, 8)
+    return Tile(1, min(2, most_items), width, False, min(64, most_items)).depthwise(type_name)
 
 
 def _bucket(count: int, most: int, bits: int) -> int:
@@ -74,11 +80,11 @@ class Tuner:
         return max(min(tile.teams, self._gpu.group_size // (tile.width if tile.has_lanes else 1)), 1)
 
     def choose(self, product: Product) -> Kernel:
-        if product.family == "depthwise":
-            return depthwise_tile(self._features, self._gpu.group_size).depthwise(product.type_name)
+        if product.family in ("depthwise", "dot"):
+            return untuned_kernel(self._features, self._gpu.group_size, product.family, product.type_name)
         half = product.may_round and product.type_name == "float16" and self._features.half_arithmetic
         kind = Product("gemm", product.type_name, 1, 0, 0, 0, half)
-        if product.batch * product.rows * product.columns * product.depth >= _FEWEST_TUNED:
+        if product.batch * max(product.rows, 8) * product.columns * product.depth >= _FEWEST_TUNED:
             kind = kind._replace(
                 batch=_bucket(product.batch, 64, 3),
                 rows=_bucket(product.rows, _LARGEST_TRIAL.rows, 2),
@@ -149,7 +155,8 @@ class Tuner:
                 for name in ("rows", "columns", "depth", "batch")
                 if getattr(trial, name) < getattr(kind, name)
             ]
-            if not short or min(seconds) > _TRIAL_SECONDS:
+            is_large = trial.batch * trial.rows * trial.columns >= _MOST_TRIAL_RESULTS
+            if not short or is_large or min(seconds) > _TRIAL_SECONDS:
                 break
             if min(seconds) > _TRIAL_SECONDS / 40:  # By now, work outweighs the launch.
                 kernels = [

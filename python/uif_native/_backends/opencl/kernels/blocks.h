@@ -16,6 +16,7 @@
 #define STORE(value, pointer) (*(pointer) = (value))
 #endif
 #define BLOCK (LANES * WIDTH)
+#define EACH(index, count) UIF_UNROLL for (int index = 0; index < count; ++index)
 
 #if HALF_PRODUCTS
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -206,15 +207,21 @@ UIF_DEVICE bool finish_vector(const Finish* finish, Place place, Reals sums) {
 }
 #endif
 
+UIF_DEVICE Place place_of(const Finish* finish, const Target* target, const Strides* to, const Strides* from,
+                          Position position, u32 column) {
+  Place place = target->place;
+  place.at += offset_of(position, to) + column * to->column_stride;
+  place.from += offset_of(position, from) + column * from->column_stride;
+  place.channel += column * finish->column_step;
+  return place;
+}
+
 // Finishes this work-item's share of a block, which begins at `column`.
 UIF_DEVICE void finish_block(const Problem* problem, const Finish* finish, const Target* target,
                              const Strides* to, const Strides* from, Position position, u32 column,
                              Sums sums) {
   if (column >= problem->columns) return;
-  Place place = target->place;
-  place.at += offset_of(position, to) + column * to->column_stride;
-  place.from += offset_of(position, from) + column * from->column_stride;
-  place.channel += column * finish->column_step;
+  Place place = place_of(finish, target, to, from, position, column);
   const int count = min((u32)WIDTH, problem->columns - column);
 #if WIDTH > 1 && !defined(TYPE_int8)
   const bool adjoins = to->column_stride == 1 && from->column_stride == 1 && finish->column_step == 1;

@@ -18,8 +18,6 @@
 #define ATTRIBUTES __attribute__((vec_type_hint(WIDE(float))))
 #endif
 
-#define EACH(index, count) UIF_UNROLL for (int index = 0; index < count; ++index)
-
 #if HALF_PRODUCTS
 #define PARTIALS partials
 #else
