@@ -30,15 +30,7 @@ def candidates() -> Iterator[Setting]:
         groups = {"MDIMA": across, "MDIMC": across, "NDIMB": down, "NDIMC": down, "VWM": width, "VWN": 4}
         rest = {"GEMMK": 0, "KREG": 1, "SA": 0, "SB": 0, "STRM": int(width == 1), "STRN": 0}
         yield Setting("Xgemm", sizes | groups | rest)
-    for size, threads, width in (
-        (8, 1, 8),
-        (16, 1, 8),
-        (16, 2, 8),
-        (32, 2, 8),
-        (32, 4, 8),
-        (32, 8, 4),
-        (16, 8, 2),
-    ):
+    for size, threads, width in ((8, 1, 8), (16, 2, 8), (32, 4, 8), (32, 8, 4), (32, 16, 1), (16, 8, 2)):
         groups = dict.fromkeys(("MDIMAD", "MDIMCD", "NDIMBD", "NDIMCD"), threads)
         rest = {"WGD": size, "KWID": 2, "VWMD": width, "VWND": width, "PADA": 0, "PADB": 0}
         yield Setting("XgemmDirect", groups | rest)
@@ -63,7 +55,9 @@ class ClBlast:
         if setting is None:
             return
         limit = 0 if setting.kernel == "Xgemm" else 1 << 20
-        for kernel, values in (setting, ("GemmRoutine", {"XGEMM_MIN_INDIRECT_SIZE": limit})):
+        # It compiles its kernels together, so it would compile again if another's values had changed.
+        others = dict(reversed(list(candidates()))) | {"GemmRoutine": {"XGEMM_MIN_INDIRECT_SIZE": limit}}
+        for kernel, values in (others | dict([setting])).items():
             names = (c_char_p * len(values))(*map(str.encode, values))
             numbers = (c_size_t * len(values))(*values.values())
             device = c_void_p(self._device.int_ptr)
@@ -98,6 +92,7 @@ class ClBlast:
 
         def read() -> Any:
             cl.enqueue_copy(self.queue, result, buffers[2])
+            cl.enqueue_copy(self.queue, buffers[2], np.zeros_like(result))  # for the next setting's check
             return result
 
         return lambda: self._call(name, *arguments), read

@@ -104,11 +104,11 @@ def _race(contestants: Sequence[Contestant], expected: Any, seconds: float) -> l
     """The best time of each, or infinity for a wrong answer. One that is far behind drops out."""
     best = [math.inf] * len(contestants)
     racing = [place for place, each in enumerate(contestants) if _is_right(each, expected)]
-    for _ in rounds_within(seconds):
+    for number in rounds_within(seconds):
         for place in racing:
             contestants[place].prepare()
             best[place] = take_turn(contestants[place].call, best[place], 2)
-        racing = [place for place in racing if place == 0 or best[place] < 3 * min(best[1:])]
+        racing = [place for place in racing if not (place and number) or best[place] < 3 * min(best[1:])]
     return best
 
 
