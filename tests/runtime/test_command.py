@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import uif_native as uif
-from uif_native import _cli, _extras
+from uif_native import _cli
 from uif_native._cli import bench
 from uif_native._core import runtime
 
@@ -25,7 +25,9 @@ def unknown_machine(monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
 
 
-def test_the_json_report_without_numpy():
+def test_the_json_report_without_numpy(tmp_path, monkeypatch):
+    (tmp_path / "pyopencl.py").write_text("raise ModuleNotFoundError(name='pyopencl')")  # It imports NumPy.
+    monkeypatch.chdir(tmp_path)
     command = (sys.executable, "-X", "importtime", "-m", "uif_native.cpuinfo", "--json")
     result = run(*command, UIF_NATIVE_VARIANT="baseline", OMP_NUM_THREADS=3)
     report = json.loads(result.stdout)
@@ -48,6 +50,7 @@ def test_the_report_on_a_machine_that_says_nothing_of_itself(unknown_machine, ca
         "Variants",
         "Threads",
         "GPU",
+        "OpenCL",
         "Build",
     ]
 
@@ -85,21 +88,6 @@ def test_version_and_usage():
     bare = run(sys.executable, "-m", "uif_native", check=False)
     assert bare.returncode == 2
     assert all(name in bare.stderr for name in ("cpuinfo", "bench", "audit", "run"))
-
-
-def test_a_missing_extra_is_one_line_with_the_fix(monkeypatch, capsys):
-    monkeypatch.setattr(
-        "uif_native._cli.cpuinfo.main", lambda _: _extras.require("absent_package.part", extra="onnx")
-    )
-    assert _cli.main(["cpuinfo"]) == 2
-    assert re.fullmatch(r'uif-native: .*absent_package.*pip install "\.\[onnx\]"\n', capsys.readouterr().err)
-
-
-def test_a_broken_extra_is_not_called_missing(tmp_path, monkeypatch):
-    (tmp_path / "broken_package.py").write_text("import its_own_dependency")
-    monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(ModuleNotFoundError, match="its_own_dependency"):
-        _extras.require("broken_package", extra="onnx")
 
 
 @pytest.mark.parametrize(

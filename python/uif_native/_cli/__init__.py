@@ -30,7 +30,7 @@ _COMMANDS = {
 
 def _dispatch(argv: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(
-        prog="uif-native", description="Fast GEMM and convolution in one portable wheel."
+        prog="uif-native", description="Run, shrink and serve models, and build one wheel for every CPU."
     )
     parser.add_argument("--version", action="version", version=f"uif-native {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")

@@ -136,7 +136,9 @@ def _render(report: dict[str, Any], width: int) -> str:
             hanging = " " * (line.find(":") + 2 if label == "Variants" else 2)
             first = f"{'' if number else label:{_LABEL_WIDTH}}"
             later = " " * _LABEL_WIDTH + hanging
-            text += textwrap.wrap(line, width, initial_indent=first, subsequent_indent=later)
+            text += textwrap.wrap(
+                line, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
+            )
     return "\n".join(text)
 
 

@@ -55,7 +55,7 @@ def errors(report: Report) -> Iterator[str]:
     elif samples is None:
         yield "Measured on made-up data, which says little about the error: give --data."
     elif samples["held_out"]:
-        yield f"Measured on {samples['held_out']} held-out samples."
+        yield f"Measured on {samples['held_out']} held-out sample{'s' * (samples['held_out'] > 1)}."
     else:
         yield "Measured on the only sample, which was not held out: give more."
     for output in report["outputs"]:

@@ -46,7 +46,7 @@ class Media(NamedTuple):
         """Of the files in a folder that are samples."""
         if self._method != "picture":
             return _SOUNDS if self._method == "recording" else {".txt"}
-        pillow = require("PIL.Image", extra="optimize")
+        pillow = require("PIL.Image", extra="zoo" if self.entry else "onnx")
         readable = {suffix for suffix, kind in pillow.registered_extensions().items() if kind in pillow.OPEN}
         return readable - {".h5", ".hdf"}  # Pillow only recognises those two.
 
@@ -64,6 +64,7 @@ class Media(NamedTuple):
         if self._method != "picture":
             raise ValueError(f"{name} is a picture, which {self.entry.name} does not take")
         refuse_image_options(self.entry, self.options)
+        require("PIL", extra="zoo")
         picture, _ = read_picture(source, self.options)
         with blaming(name):
             (feed,), _ = preprocessing.picture(self.entry, picture)

@@ -2,4 +2,4 @@
 
 from .._extras import require
 
-require("onnx", extra="optimize")
+require("onnx", extra="onnx")  # The optimize extra adds only PyTorch, which is large.

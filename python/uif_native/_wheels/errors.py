@@ -1,5 +1,7 @@
 """The wheel tools' errors, and safe printing of names that came from a wheel."""
 
+from .._extras import missing
+
 
 class UnusableInputError(Exception):
     """The input cannot be used. The message says why, and what to do."""
@@ -16,10 +18,7 @@ class OtherArchitectureError(NothingToAuditError):
 
 
 def missing_extra(module: str) -> UnusableInputError:
-    return UnusableInputError(
-        f"this needs {module}, which comes with uif-native's 'audit' extra: "
-        'in a clone of uif-native, run pip install ".[audit]"'
-    )
+    return UnusableInputError(missing(module, extra="audit"))
 
 
 def plain(text: str) -> str:

@@ -3,6 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from . import _extra  # noqa: F401
+
+# isort: split
 from .._formats.onnx.support import UnsupportedModelError
 from ._allocators import (
     OrtAllocatorType,

@@ -189,6 +189,9 @@ def main(args: argparse.Namespace) -> int:
 
         return model.main(args)
     precision = resolve(args.precision)
+    if args.device != "cpu":  # Refuse it before the CPU's seconds are spent.
+        gpu_bench.load_peer_first()
+        gpu_bench.devices(args.device)
     try:
         cpu, gpu = (
             list(_cpu_rows(args.seconds, precision, show)),

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..._extras import require
 from ..._feeds.conversion import blaming
 from ..._feeds.media import read_picture, refuse_image_options
 from ..._feeds.sounds import read_sound
@@ -100,6 +101,7 @@ def _from_sound(entry: Entry, path: Path) -> Sample:
 
 def _from_image(entry: Entry, path: Path, options: argparse.Namespace) -> Sample:
     refuse_image_options(entry, options)
+    require("PIL", extra="zoo")
     image, notes = read_picture(path, options)
     with blaming(path):
         pieces, steps = preprocessing.picture(entry, image)
