@@ -32,10 +32,11 @@ def _our_wheel(session: nox.Session) -> Path:
     return Path(session.invoked_from, given[0]).resolve() if given else wheel_for(session)
 
 
-def _line_for_cibuildwheel(**places: Path) -> str:
+def _line_for_cibuildwheel(wheel: Path, **places: Path) -> str:
     """As the manual gives it."""
     manual = (ROOT / "docs/any-package.md").read_text()
     (line,) = re.findall(r'^repair-wheel-command = "(.*)"$', manual, re.MULTILINE)
+    line = line.replace("'{project}/THE.whl[audit]'", shlex.quote(f"{wheel}[audit]"))
     return str(line.format_map({name: shlex.quote(str(path)) for name, path in places.items()}))
 
 
@@ -57,7 +58,8 @@ def other_packages(session: nox.Session) -> None:
             env = {**constraints, **variables, "PYTHONPATH": None}
             return str(session.run(*command, env=env, external=True, silent=True)).split()[-len(CHECKS) :]
 
-        run("sh", "-c", _line_for_cibuildwheel(package=folder / "plain_setuptools", dest_dir=folder / "dist"))
+        line = _line_for_cibuildwheel(wheel, package=folder / "plain_setuptools", dest_dir=folder / "dist")
+        run("sh", "-c", line)
         run("pip", "wheel", "--no-deps", "--wheel-dir", "dist", "./kernel_variants", "./whole_extension")
         if HOST == "x86_64":
             run("uif-native", "audit", "dist")
