@@ -8,7 +8,7 @@ from pathlib import Path
 import nox
 
 from . import _conda
-from ._tools import HOST, ROOT, environment, require
+from ._tools import HOST, ROOT, environment, extras, require
 
 PYOPENCL = "pyopencl==2026.1.4"
 INTEL = ["intel-opencl-rt==2026.2.0", "intel-cmplr-lib-rt==2026.2.0"]
@@ -44,7 +44,7 @@ def run_on(session: nox.Session, library: str, path: str, *arguments: str | Path
 
 def prove(session: nox.Session, is_quick: bool) -> None:
     """In an environment that has the wheel and the tools of `models`."""
-    session.install(PYOPENCL, "pyelftools", "msgpack")
+    session.install(PYOPENCL, "pyelftools", "msgpack", *extras("serve"))
     session.chdir(ROOT)
     pytest = ["-m", "pytest", "-q"]
     tests = [*sorted(TESTS.glob("test_*.py")), TESTS / "proof_opencl.py"]
