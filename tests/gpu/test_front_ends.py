@@ -3,7 +3,9 @@
 import json
 import pickle
 import sys
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -88,6 +90,27 @@ def test_amds_provider_names_mean_hip(double, monkeypatch, path, provider):
     assert first.get_providers() == [CPU] and double.count("hipModuleLaunchKernel") == before
     with pytest.raises(ValueError, match=r"device_id must be .* not 'first'"):
         first.set_providers([provider], [{"device_id": "first"}])
+
+
+def test_a_call_that_has_left_the_device_holds_up_no_other(double, monkeypatch):
+    double.plug(monkeypatch, "gfx1030")
+    body = """
+        h = Relu(x)  y = Loop(turns, go, h) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w) {
+            d = Identity(c)  w = Neg(v) }>
+    """
+    source = model("(float[2,8] x, int64 turns) => (float[] y)", body, go=True).SerializeToString()
+    session, options = ort.InferenceSession(source, providers=[ROCM]), ort.RunOptions()
+    launches = double.count("hipModuleLaunchKernel")
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            endless = pool.submit(session.run, None, {"x": X, "turns": np.array(2**62)}, options)
+            while double.count("hipModuleLaunchKernel") == launches and not endless.done():
+                time.sleep(0.001)
+            (y,) = pool.submit(session.run, None, {"x": X, "turns": np.array(2)}).result(timeout=30)
+        finally:
+            options.terminate = True
+    assert_close(y, np.maximum(X, 0))
+    assert "terminate flag" in str(endless.exception())
 
 
 def test_without_a_usable_gpu_those_names_give_a_warning_and_the_cpu(double, monkeypatch, path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,15 @@ class GpuProgram:
         self._precision = bool(halves), any(x.may_round for x in halves)
         self._constants, self._pools, self._lock = Constants(gpu, bool(halves)), Pools(gpu), threading.Lock()
         self._replays: list[OrderedDict[object, Replay]] = [OrderedDict() for _ in self._stages]
+        # Only the device's memory is shared, so a caller need not wait for another's first or last CPU stage.
+        numbers = range(len(self._stages))
+        on_gpu = [number for number in numbers if self._stages[number].on_gpu]
+        start, end = (on_gpu[0], on_gpu[-1] + 1) if on_gpu else (0, 0)
+        self._phases: list[tuple[range, AbstractContextManager[object]]] = [
+            (numbers[:start], nullcontext()),
+            (numbers[start:end], self._lock),
+            (numbers[end:], nullcontext()),
+        ]
 
     def try_run(self, inputs: tuple[Any, ...], wanted: tuple[int, ...] | None) -> list[Array] | None:
         return self.try_traced_run(None, inputs, wanted)
@@ -44,21 +54,16 @@ class GpuProgram:
         if self._gate.try_run(inputs, None) is None:
             return None
         host: dict[Tensor, Any] = dict(zip(self._block.inputs, inputs, strict=True))
-        shared = set(host)
+        resident: dict[Tensor, Known | DeviceArray] = {}
         self._gpu.check_process()  # A fork may have left the lock held.
-        with self._lock:
-            resident: dict[Tensor, Known | DeviceArray] = {}
-            for number, stage in enumerate(self._stages):
-                rows: list[Launch] | None = None if launches is None else []
-                if stage.on_gpu:
-                    replay = self._replay(number, stage, host, resident)
-                    replay.place(self._pools, number)
-                    replay.play(host, rows)
-                else:
-                    self._run_on_cpu(number, stage, host, rows)
-                if launches is not None and rows:
-                    launches += (row._replace(step=number << 32 | row.step) for row in rows)
-            shared.update(x for x, value in resident.items() if isinstance(value, Known))
+        for numbers, guard in self._phases:
+            with guard:
+                for number in numbers:
+                    rows: list[Launch] | None = None if launches is None else []
+                    self._run_stage(number, host, resident, rows)
+                    if launches is not None and rows:
+                        launches += (row._replace(step=number << 32 | row.step) for row in rows)
+        shared = {*self._block.inputs, *(x for x, value in resident.items() if isinstance(value, Known))}
         outputs = self._block.outputs if wanted is None else [self._block.outputs[place] for place in wanted]
         results = []
         for x in outputs:  # Each result is the caller's own.
@@ -68,9 +73,19 @@ class GpuProgram:
             shared.add(x)
         return results
 
-    def _run_on_cpu(
-        self, number: int, stage: Stage, host: dict[Tensor, Any], rows: list[Launch] | None
+    def _run_stage(
+        self,
+        number: int,
+        host: dict[Tensor, Any],
+        resident: dict[Tensor, Known | DeviceArray],
+        rows: list[Launch] | None,
     ) -> None:
+        stage = self._stages[number]
+        if stage.on_gpu:
+            replay = self._replay(number, stage, host, resident)
+            replay.place(self._pools, number)
+            replay.play(host, rows)
+            return
         program, feeds = self._programs[number], tuple(host[x] for x in stage.block.inputs)
         results = program.try_run(feeds, None) if rows is None else program.try_traced_run(rows, feeds, None)
         assert results is not None
