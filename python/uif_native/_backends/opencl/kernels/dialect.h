@@ -12,7 +12,9 @@ typedef ulong u64;
 #define UIF_SHARED __local
 #define UIF_UNROLL _Pragma("unroll")
 #define UIF_ROLLED _Pragma("unroll 1")
-#define UIF_KERNEL(name, ...) __kernel void name(__VA_ARGS__)
+// Otherwise a compiler may take so many registers that the device's largest work-group no longer fits.
+#define UIF_KERNEL(name, ...) \
+  __kernel __attribute__((reqd_work_group_size(kGroupSize, 1, 1))) void name(__VA_ARGS__)
 #define UIF_INFINITY INFINITY
 
 // A buffer is a handle, so an array within one takes two arguments.
