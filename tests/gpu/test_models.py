@@ -24,6 +24,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import uif_native as uif
 from uif_native._backends.gpu import program
+from uif_native._backends.gpu.backend import GpuBackend
 
 TALLIES = (
     "hipMemcpy",
@@ -139,6 +140,14 @@ def test_float16_leaves_in_float32_what_it_cannot_hold(gpu):
     assert_agrees(uif.load(source, device=gpu, precision="float16"), source, [normal(2, 4) * 10], 2e-3)
 
 
+@pytest.mark.parametrize("guard", ["Add", "Max", "Clip"])
+@pytest.mark.parametrize("between", ["Identity", "Softmax"])
+def test_float16_keeps_an_epsilon(gpu, guard, between):
+    body = f"h = MatMul(x, w)  p = {between}(h)  safe = {guard}(p, epsilon)  y = Log(safe)"
+    source = unary_model(body, w=np.eye(2), epsilon=1e-12)
+    assert_agrees(uif.load(source, device=gpu, precision="float16"), source, [np.float32([[0, 50]])], 1e-3)
+
+
 def test_a_step_that_the_device_lacks_runs_on_the_cpu(gpu):
     body = "a = Conv(x, w)  b = CumSum(a, axis)  c = Conv(b, w)  d = Atan(a)  e = Add(c, d)  y = Mul(e, a)"
     source = unary_model(body, w=(4, 4, 1, 1), axis=np.array(2))
@@ -197,6 +206,18 @@ def test_random_networks(gpu, rng):
 @pytest.mark.parametrize("first", [0, 20])
 def test_random_graphs_at_changing_sizes(gpu, first):
     for seed in range(first, first + 20):
+        check_random_graph(gpu, seed)
+
+
+def test_random_graphs_in_many_stages_whose_recordings_make_way(gpu, monkeypatch, rng):
+    supports = GpuBackend.supports
+    monkeypatch.setattr(program, "MOST_RECORDINGS", 1)
+    monkeypatch.setattr(
+        GpuBackend,
+        "supports",
+        lambda backend, step: supports(backend, step) and (step.kind == "layer" or rng.random() < 0.6),
+    )
+    for seed in range(40, 50):
         check_random_graph(gpu, seed)
 
 

@@ -16,7 +16,7 @@ from ..array import DeviceArray
 from ..calls import GpuLayerCall, GpuProductCall, is_within_reach
 from ..weights import Weights
 from .arithmetic import apply, by_channel
-from .run import Run, channels_last
+from .run import Run, channels_last, has_epsilon
 from .table import is_float32, kind
 
 _MOST_EXACT_TERMS = 2**31 // 255**2  # More could overflow an int32.
@@ -43,7 +43,10 @@ def layer(run: Run) -> DeviceArray:
     given, x, residual = run.parameters, run.input(0), run.optional(1)
     geometry, epilogue, slopes = given["geometry"], given["epilogue"], given.get("slopes")
     rank, is_half = len(geometry.window.kernel), given["weights"].encoding.dtype == FLOAT16
-    stored = Encoding(FLOAT16) if is_half and epilogue.result.dtype == FLOAT32 else epilogue.result
+    narrows = (
+        is_half and epilogue.result.dtype == FLOAT32 and not has_epsilon(epilogue.activation, epilogue.bias)
+    )
+    stored = Encoding(FLOAT16) if narrows else epilogue.result
 
     def call(epilogue: Epilogue) -> GpuLayerCall:
         changes = {"epilogue": epilogue, "input": Encoding(FLOAT16) if is_half else given["input"]}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
+from ...._spec.activation import Activation
 from ...._spec.steps import Step, Tensor
 from ...._spec.types import FLOAT16, FLOAT32, Array, DType, Shape
 from .. import elementwise
@@ -37,6 +38,24 @@ def order_of(x: DeviceArray) -> list[int]:
 
 def channels_last(rank: int) -> list[int]:
     return [0, *range(2, rank), 1]
+
+
+def _is_epsilon(number: float) -> bool:
+    return 0 < abs(number) < 2**-14  # the smallest normal float16
+
+
+def has_epsilon(activation: Activation | None, bias: Array | None = None) -> bool:
+    """Whether a result is kept from zero by a bound or a bias that float16 would lose."""
+    bounds = activation[1:] if activation is not None and activation.kind == "clamp" else ()
+    return any(map(_is_epsilon, bounds)) or (bias is not None and _is_epsilon(abs(bias).max(initial=0)))
+
+
+def _needs_float32(constant: Array) -> bool:
+    """As do the largest float32 in a mask, and an epsilon. An infinite bound or a NaN is no trouble."""
+    if constant.size == 1 and _is_epsilon(constant.item()):
+        return True
+    sizes = abs(constant)
+    return bool(((sizes > 65504) & (sizes < float("inf"))).any())
 
 
 class Run:
@@ -73,15 +92,13 @@ class Run:
         return [] if array is None else [int(number) for number in array.flat]
 
     def stored_type(self) -> DType:
-        """float16 for a float32 result, if no operand could hold a number that is too large for that."""
+        """float16 for a float32 result, if no operand could hold a number that is beyond its range."""
         dtype = self.step.outputs[0].dtype
-        if dtype != FLOAT32 or not self.values.keeps_halves:
+        if dtype != FLOAT32 or not self.values.keeps_halves or has_epsilon(self.parameters.get("activation")):
             return dtype
         floats = [x for x in self.step.inputs if x and x.dtype.kind == "f"]
         varying = [x for x in floats if x.constant is None]
-        # An infinite bound or a NaN is no trouble, but the largest float32 in a mask is.
-        stored = (abs(x.constant) for x in floats if x.constant is not None)
-        if not varying or any(((x > 65504) & (x < float("inf"))).any() for x in stored):
+        if not varying or any(_needs_float32(x.constant) for x in floats if x.constant is not None):
             return dtype
         return FLOAT16 if all(self.values.on_device(x).dtype == FLOAT16 for x in varying) else dtype
 
