@@ -162,7 +162,10 @@ class Gpu(ABC):
             recorded.append(call)
 
     def allocate(self, size: int) -> Memory:
-        return self.allocate_now(size) if _recorded.get() is None else PlannedMemory(size)
+        if _recorded.get() is None:
+            return self.allocate_now(size)
+        self._check_room(size)  # Listing the launches for an array that cannot exist might take for ever.
+        return PlannedMemory(size)
 
     def allocate_now(self, size: int) -> Memory:
         self.check_process()
@@ -181,12 +184,15 @@ class Gpu(ABC):
                     return block[1]
         return None
 
-    def _allocate_new(self, size: int) -> Any:
+    def _check_room(self, size: int) -> None:
         if size > self.properties.memory_bytes:
             raise DeviceMemoryError(
                 f"{self.name} is out of memory: {size:,} bytes are needed, and it has "
                 f"{self.properties.memory_bytes:,} in all"
             )
+
+    def _allocate_new(self, size: int) -> Any:
+        self._check_room(size)
         try:
             return self._obtain(size)
         except DeviceMemoryError:

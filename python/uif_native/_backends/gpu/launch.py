@@ -135,15 +135,16 @@ def walk(
     if any(axis.size == 0 for axis in axes):
         return
     # In the result's own order, neighbouring work-items write neighbouring elements.
-    looped, count = merge(sorted(axes, key=lambda axis: -abs(axis.steps[0]))), 1
-    described = Walk(types=tuple(0 if array is None else type_index(array.dtype) for array in arrays))
-    while looped and described.rank < WALK_AXES and (count == 1 or count * looped[-1].size <= COUNT_LIMIT):
-        size, steps = looped.pop()
-        described.sizes[described.rank], described.strides[described.rank] = size, steps
-        described.rank += 1
-        count *= size
-    check_count("the length of an axis", count)
-    described.count, gpu = count, result._gpu
+    walked, looped = merge(sorted(axes, key=lambda axis: -abs(axis.steps[0]))), []
+    while (count := math.prod(axis.size for axis in walked)) > COUNT_LIMIT or len(walked) > WALK_AXES:
+        shortest = min(walked, key=lambda axis: axis.size)  # It takes the fewest launches.
+        check_count("the length of an axis", shortest.size)
+        walked.remove(shortest)
+        looped.append(shortest)
+    types = tuple(0 if array is None else type_index(array.dtype) for array in arrays)
+    described, gpu = Walk(count=count, rank=len(walked), types=types), result._gpu
+    for place, axis in enumerate(reversed(walked)):
+        described.sizes[place], described.strides[place] = axis
     for pointers in _pointers(looped, arrays):
         gpu.launch(
             Kernel(name, gpu.group_size),

@@ -7,6 +7,9 @@ UIF_DEVICE float bounded(float x, float low, float high) {
 UIF_DEVICE float larger(float x, float y) { return x > y || x != x ? x : y; }
 UIF_DEVICE float smaller(float x, float y) { return x < y || x != x ? x : y; }
 
+// A long sum is taken in parts of so many terms, since a large total would round away the digits of each.
+enum { kTermsInPart = 1024 };
+
 // bfloat16 is the upper half of a float.
 UIF_DEVICE float widen_bfloat16(u16 bits) { return float_of_bits((u32)bits << 16); }
 
@@ -43,7 +46,8 @@ UIF_DEVICE i64 load_whole(const GLOBAL void* data, i32 type, i64 index) {
   if (type == kInt64) return ((const GLOBAL i64*)data)[index];
   if (type == kInt32) return ((const GLOBAL i32*)data)[index];
   if (type == kInt8) return ((const GLOBAL i8*)data)[index];
-  return ((const GLOBAL u8*)data)[index];
+  const u8 byte = ((const GLOBAL u8*)data)[index];
+  return type == kBool ? byte != 0 : byte;  // In NumPy, any byte but 0 is true.
 }
 
 UIF_DEVICE void store_whole(GLOBAL void* data, i32 type, i64 index, i64 value) {

@@ -28,7 +28,8 @@ UIF_KERNEL(pool, Problem problem, Window window, Pooling pooling, BUFFER(result)
     counted *= ends[2] ? before[2] : taps[axis];
     origin += (start + before[0] * dilation) * from.row_stride[axis + 1];
   }
-  float value = pooling.is_average ? 0 : -UIF_INFINITY;
+  float value = pooling.is_average ? 0 : -UIF_INFINITY, parts = 0;
+  u32 terms = 0;
   for (i32 d = 0; d < taps[0]; ++d) {
     for (i32 h = 0; h < taps[1]; ++h) {
       i64 at =
@@ -36,10 +37,11 @@ UIF_KERNEL(pool, Problem problem, Window window, Pooling pooling, BUFFER(result)
       for (i32 w = 0; w < taps[2]; ++w, at += window.dilation[2] * from.row_stride[3]) {
         const float tap = load_as_float(DATA(x), from.type, at);
         value = pooling.is_average ? value + tap : larger(value, tap);
+        if (pooling.is_average && ++terms % kTermsInPart == 0) parts += value, value = 0;
       }
     }
   }
-  if (pooling.is_average) value /= counted;
+  if (pooling.is_average) value = (parts + value) / counted;
   if (to.type >= kInt8)
     value = larger(value, to.type == kInt8 ? -128 : 0);  // of a window that is all padding
   store_float(DATA(result), to.type, offset_of(position, &to) + channel * to.column_stride, value);

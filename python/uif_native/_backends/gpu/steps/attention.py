@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...._spec.steps import Step
-from ...._spec.types import BOOL, FLOAT32
+from ...._spec.types import BOOL, FLOAT32, Array
 from ..array import DeviceArray
 from .arithmetic import apply
 from .products import multiply
@@ -61,34 +61,49 @@ def _is_plain(step: Step) -> bool:
     return is_float32(step) and not step.parameters["softcap"] > 0 and not any(step.inputs[7:])
 
 
-def _seen(run: Run, queries: int, keys: int) -> DeviceArray | None:
-    """Which keys lie in each query's window."""
+def _window(run: Run, queries: int, keys: int) -> Array | None:
+    """Which keys each query sees."""
     behind, ahead, past = run.parameters["behind"], run.parameters["ahead"], run.optional(6)
     if behind < 0 and ahead < 0:
         return None
     distance = np.arange(keys) - np.arange(queries)[:, None] - (0 if past is None else past.shape[2])
-    return run.values.send(((behind < 0) | (distance >= -behind)) & ((ahead < 0) | (distance <= ahead)))
+    return np.asarray(((behind < 0) | (distance >= -behind)) & ((ahead < 0) | (distance <= ahead)))
+
+
+def _bias(run: Run, mask: DeviceArray | None, window: Array | None) -> DeviceArray | None:
+    """What the mask and the window add to the scores. A hidden key's NaN still spreads, as in ONNX."""
+    zero, hidden = _number(run, 0), _number(run, -math.inf)
+    if mask is not None and mask.dtype == BOOL:
+        mask = apply(run, "where", [zero, hidden, mask], FLOAT32)
+    elif mask is not None and mask.dtype.kind != "f":
+        mask = apply(run, "copy", [mask], FLOAT32)
+    if window is None:
+        return mask
+    return apply(run, "where", [zero if mask is None else mask, hidden, run.values.send(window)], FLOAT32)
 
 
 @kind("attention", "scale softcap behind ahead may_round", when=_is_plain, sizes=[4, 5])
 def attention(run: Run) -> DeviceArray:
     q, (k, v), mask, scale = run.input(0), _keys_and_values(run), run.optional(3), run.parameters["scale"]
-    result = run.empty(run.shapes[0], v.dtype, _BY_TOKEN)
-    if result.size == 0:
-        return result
     if mask is not None and mask.ndim:  # A mask that is too short hides the rest.
         k, v = (x[:, :, : mask.shape[-1]] for x in (k, v))
-    heads, hidden = k.shape[1], _number(run, -math.inf)
-    if mask is not None:
-        if mask.dtype == BOOL:
-            mask = apply(run, "where", [_number(run, 0), hidden, mask], FLOAT32)
-        elif mask.dtype.kind != "f":
-            mask = apply(run, "copy", [mask], FLOAT32)
-        mask = mask._broadcast((*q.shape[:3], k.shape[2]))._split(1, heads)
-    # Each head of k and v serves a group of the queries' heads.
+    window = _window(run, q.shape[2], k.shape[2])
+    bias = _bias(run, mask, window)
+
+    def grouped(x: DeviceArray) -> DeviceArray:
+        """Each head of k and v serves a group of the queries' heads."""
+        return x._broadcast((*q.shape[:3], k.shape[2]))._split(1, k.shape[1])
+
     scale = max(q.shape[3], 1) ** -0.5 if scale is None else scale
-    scores = _score(run, q._split(1, heads), k[:, :, None], scale, mask)
-    if (seen := _seen(run, q.shape[2], k.shape[2])) is not None:
-        scores = apply(run, "where", [scores, hidden, seen], FLOAT32)
-    _weigh(run, scores, v[:, :, None], "softmax of some", result._split(1, heads))
+    scores = _score(
+        run, q._split(1, k.shape[1]), k[:, :, None], scale, None if bias is None else grouped(bias)
+    )
+    may_hide_all = mask is not None or (window is not None and not window.any(axis=1).all())
+    if bias is not None and may_hide_all:
+        # A query that sees no key has no weights, even if its scores are NaN.
+        largest = by_rows(run, bias, range(bias.ndim)[-1:], ["largest"], "total", FLOAT32)
+        is_blind = apply(run, "equal", [largest, _number(run, -math.inf)], BOOL)
+        scores = apply(run, "where", [_number(run, -math.inf), scores, grouped(is_blind)], FLOAT32)
+    result = run.empty(run.shapes[0], v.dtype, _BY_TOKEN)
+    _weigh(run, scores, v[:, :, None], "softmax of some", result._split(1, k.shape[1]))
     return result

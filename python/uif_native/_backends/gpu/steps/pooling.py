@@ -14,6 +14,7 @@ from ..array import DeviceArray
 from ..device import Kernel
 from ..launch import padded
 from .arithmetic import apply
+from .rows import by_rows
 from .run import Run, channels_last
 from .table import kind
 
@@ -43,10 +44,12 @@ def _padding(window: Window, x: DeviceArray, outputs: tuple[int, ...]) -> list[t
 def pool(run: Run) -> DeviceArray:
     x, given, shape = run.input(0), run.parameters, run.shapes[0]
     rank, is_average, dtype = x.ndim - 2, bool(given.get("average")), run.stored_type()
+    kernel, strides, dilations, padding = given.get("window") or Window()
+    if not kernel and not is_average:  # It may have any number of axes.
+        return by_rows(run, x, range(2, x.ndim), ["largest"], "total", dtype)
     if is_average and is_8bit(x.dtype):
         x = apply(run, "copy", [x], FLOAT32, encodings=[None, given["input"]])
     result = run.empty(shape, FLOAT32 if is_average and is_8bit(dtype) else dtype, channels_last(x.ndim))
-    kernel, strides, dilations, padding = given.get("window") or Window()
     ones = (1,) * rank
     window = Window(kernel or x.shape[2:], strides or ones, dilations or ones, padding or ((0, 0),) * rank)
     before, after = zip(*_padding(window, x, shape[2:]), strict=True)

@@ -31,6 +31,9 @@ def _takes_layer(step: Step) -> bool:
     weights, geometry, x = (step.parameters[name] for name in ("weights", "geometry", "input"))
     if not isinstance(weights, Layer | Weights) or any(step.inputs[2:]) or len(geometry.window.kernel) > 3:
         return False
+    # The kernels multiply by zeros beyond the image, where a transposed convolution has no terms at all.
+    if geometry.transposed and isinstance(weights, Layer) and not np.isfinite(weights.weights).all():
+        return False
     if is_8bit(x.dtype) and not (
         has_integer_sums(x, weights.encoding) and _depth(geometry) <= _MOST_EXACT_TERMS
     ):

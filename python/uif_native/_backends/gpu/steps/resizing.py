@@ -22,11 +22,24 @@ def _is_simple(step: Step) -> bool:
     )
 
 
-def _resized(run: Run, line: Array, scale: Array | None, size: int) -> Array:
-    operands = [line, scale, np.array([size], INT64) if scale is None else None]
+def _resized(run: Run, lines: Array, scale: Array | None, size: int, **changes: str) -> Array:
+    operands = [lines, scale, np.array([size], INT64) if scale is None else None]
     inputs = [None if x is None else Tensor(x.dtype, x.shape, constant=x) for x in operands]
-    parameters = {**run.parameters, "axes": None}
+    parameters = {**run.parameters, "axes": [-1], **changes}
     return evaluate(run.step._replace(inputs=inputs, parameters=parameters))[0]
+
+
+def _neighbours(run: Run, cells: Array, scale: Array | None, size: int) -> list[tuple[Array, Array]]:
+    """The cell before each result and the one after it, each with its weight."""
+    nearest = _resized(run, cells, scale, size, mode="nearest", rounding="round_prefer_floor")
+    # Both are within one of the nearest, so their remainders by 3 tell them apart, however long the axis.
+    shares, results = _resized(run, np.eye(3, dtype=FLOAT32)[:, cells % 3], scale, size), np.arange(size)
+    before = nearest - (shares[(nearest - 1) % 3, results] > 0)
+    first, second = (shares[each % 3, results] for each in (before, before + 1))
+    # Past an end, the end cell is taken in two halves, since a weight of 0 would make a NaN of infinity.
+    is_end = (second == 0) & np.isin(before, cells[[0, -1]])
+    first[is_end] = second[is_end] = 0.5
+    return [(before, first), (before + ~is_end, second)]
 
 
 def _take(run: Run, x: DeviceArray, axis: int, places: Array) -> DeviceArray:
@@ -50,9 +63,9 @@ def resize(run: Run) -> DeviceArray:
         if run.parameters["mode"] == "nearest":
             x = _take(run, x, axis, _resized(run, cells, scale, size))
             continue
-        # A result lies between an even cell and an odd one. Resizing their parity gives the odd one's weight.
-        between, odd = (_resized(run, line.astype(FLOAT32), scale, size) for line in (cells, cells % 2))
-        weights = [run.values.send(w.reshape(-1, *[1] * (x.ndim - 1 - axis))) for w in (1 - odd, odd)]
-        part = apply(run, "mul", [_take(run, x, axis, 2 * np.rint(between / 2)), weights[0]])
-        x = apply(run, "affine", [_take(run, x, axis, between // 2 * 2 + 1), weights[1], part])
+        before, after = (
+            [_take(run, x, axis, places), run.values.send(weights.reshape(-1, *[1] * (x.ndim - 1 - axis)))]
+            for places, weights in _neighbours(run, cells, scale, size)
+        )
+        x = apply(run, "affine", [*after, apply(run, "mul", before)])
     return x
