@@ -72,7 +72,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "format", *([] if fix else ["--check"]))
     native = [
         str(path.relative_to(ROOT))
-        for folder in ("benchmarks", "csrc", "examples", "packaging", "tests")
+        for folder in ("benchmarks", "csrc", "examples", "packaging", "python", "tests")
         for path in sorted((ROOT / folder).rglob("*"))
         if path.suffix in {".c", ".cpp", ".h", ".hip"} and "build" not in path.relative_to(ROOT).parts
     ]
