@@ -1,11 +1,14 @@
-"""MobileNetV2 and ResNet-18 at full size, on the device that UIF_NATIVE_TEST_GPU names."""
+"""MobileNetV2, ResNet-18 and MiniLM at full size, on the device that UIF_NATIVE_TEST_GPU names."""
 
 import functools
 
 import pytest
 import transformers
+from huggingface_hub import hf_hub_download
 from models import architectures as nets
+from models import narrow_transformers
 from models.support import assert_close, export, normal, reference
+from test_models import assert_agrees, devices_of, tokens
 
 import uif_native as uif
 
@@ -33,3 +36,12 @@ def test_it_agrees_with_the_cpu(gpu, name, precision, tolerance):
     for expected in (uif.load(exported(name))(IMAGE), reference(exported(name), {"x": IMAGE})[0]):
         assert_close(loaded(IMAGE), expected, tolerance)
     assert {step.device for step in loaded.plan()} == {gpu}
+
+
+def test_the_published_minilm_and_the_newer_exporters_bert(gpu):
+    published = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    for source in (published, narrow_transformers.exported(narrow_transformers.bert)[2]):
+        loaded = uif.load(source, device=gpu)
+        inputs = tokens(2, 19)[: len(loaded.inputs)]
+        assert_agrees(loaded, source, inputs)
+        assert set(devices_of(loaded, *inputs)) == {gpu}

@@ -4,11 +4,11 @@ import functools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import minilm
 import numpy as np
 import onnx
 import pytest
 from models import architectures as nets
-from models import narrow_transformers
 from models.random_graphs import random_graph
 from models.support import (
     assert_close,
@@ -39,7 +39,7 @@ TALLIES = (
 def tokens(batch, length):
     mask = np.ones((batch, length), np.int64)
     mask[0, length // 2 + 1 :] = 0
-    return [np.random.default_rng(length).integers(3, 99, (batch, length)), mask]
+    return [np.random.default_rng(length).integers(3, 99, (batch, length)), mask, 1 - mask]
 
 
 def images(batch, size):
@@ -50,7 +50,7 @@ def images(batch, size):
 def narrow(name):
     """A narrow form of ResNet-50, MobileNetV2 or MiniLM, and a maker of its inputs."""
     if name == "minilm":
-        return narrow_transformers.exported(narrow_transformers.bert)[2], tokens
+        return onnx.load_from_string(minilm.exported()), tokens
     module = nets.seeded(getattr(nets, name))
     return onnx.load_from_string(export(module, images(1, 20)[0], dynamic=True)), images
 
@@ -98,10 +98,10 @@ def test_three_networks_in_float16(device, name, how):
         assert_agrees(loaded, source, inputs(2, 18), 1e-5)
 
 
-# ResNet: 12 convolutions, 2 pools and the classifier. MobileNet: 7, 1 and 1. MiniLM: 7 layers, 3 for
-# attention, 3 normalisations, 3 embeddings and their 2 sums, 4 for the mask, and 6 copies into the
-# parcel that goes out.
-@pytest.mark.parametrize(("name", "launches"), [("resnet", 15), ("mobilenet", 9), ("minilm", 28)])
+# ResNet has 12 convolutions, 2 pools and the classifier, and MobileNet 7, 1 and 1. MiniLM has 6 layers,
+# 3 launches for attention, 3 normalisations, 3 embeddings and their 2 sums, 3 for the mask, and 4 copies into
+# the parcel that goes out.
+@pytest.mark.parametrize(("name", "launches"), [("resnet", 15), ("mobilenet", 9), ("minilm", 24)])
 def test_a_run_is_one_copy_in_its_launches_and_one_copy_out(double, gpu, name, launches):
     source, inputs = narrow(name)
     loaded = uif.load(source, device=gpu)
